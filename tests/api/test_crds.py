@@ -4,7 +4,6 @@ import gzip
 import json
 
 import pytest
-import yaml
 
 from salver import manifests
 from salver.schemas.generated import generated_files
@@ -15,7 +14,7 @@ LIMITS = ("enum", "minimum", "maximum", "minItems", "minLength", "maxLength")
 
 
 def own_crd(kind):
-    return yaml.load((manifests.root() / f"crds/{kind.plural}.yaml").read_text(), yaml.CSafeLoader)
+    return manifests.load(f"crds/{kind.plural}.yaml")[0]
 
 
 def test_generated_files_are_up_to_date():

@@ -34,7 +34,7 @@ def capacity(shared, tmp_path_factory):
                 site = Site(manager, next(_namespaces))
                 site.kube.apply(service)
                 early.append((site, site.expect(type_, "False", "MissingCRD")))
-        manager.kube.apply_all(crd for name in _CRDS for crd in load_fast(shared / "crds" / f"{name}.yaml"))
+        manager.kube.apply_all(crd for name in _CRDS for crd in load_yaml((shared / f"crds/{name}.yaml").read_text()))
         for site, missing in early:
             wait_for(lambda site=site, missing=missing: site.condition(missing["type"])["reason"] != "MissingCRD", 180)
         yield SimpleNamespace(manager=manager, early=early)
@@ -43,13 +43,6 @@ def capacity(shared, tmp_path_factory):
 @pytest.fixture
 def site(capacity):
     return Site(capacity.manager, next(_namespaces))
-
-
-def load_fast(path):
-    """With PyYAML's C parser, since Kueue's CRDs are megabytes."""
-    import yaml
-
-    return [document for document in yaml.load_all(path.read_text(), yaml.CSafeLoader) if document]
 
 
 def single_node(name="llm", **metadata):

@@ -2,16 +2,14 @@
 
 import json
 
-import yaml
+from tests.harness.kube import load_yaml
 
 PROFILES = ("standard", "gateway", "gateway-paths", "knative", "knative-paths")
 CLUSTER_SCOPED = ("ClusterServingRuntime", "ClusterStorageContainer")
 
 
 def load(path):
-    """Dates stay as the text that kubectl would send."""
-    documents = [document for document in yaml.load_all(path.read_bytes(), yaml.CSafeLoader) if document]
-    return json.loads(json.dumps(documents, default=str))
+    return load_yaml(path.read_text())
 
 
 def profile_config_map(shared, profile):

@@ -4,8 +4,9 @@ import json
 import ssl
 
 import httpx
-from ruamel.yaml import YAML
 
+from salver.files.sources import Source
+from salver.files.tree import parse_trees
 from tests.harness.waiting import wait_for
 
 _PATCH_TYPES = {
@@ -24,8 +25,8 @@ class KubeError(Exception):
 
 
 def load_yaml(text):
-    """Every document of a YAML text."""
-    return [document for document in YAML(typ="safe").load_all(text) if document]
+    """Every document of a YAML text, with the values that kubectl would send."""
+    return json.loads(json.dumps([root.value for root in parse_trees(Source("<text>", text)) if root.value]))
 
 
 class Kube:

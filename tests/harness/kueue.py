@@ -15,8 +15,8 @@ import pytest
 from salver.local.pki import Pki
 from salver.local.ports import free_port
 from tests.harness.api_server import ApiServer
-from tests.harness.capacity import condition, load_fast
-from tests.harness.kube import KubeError
+from tests.harness.capacity import condition
+from tests.harness.kube import KubeError, load_yaml
 from tests.harness.manager import Manager, ManagerProcess, install, route_webhooks
 from tests.harness.waiting import wait_for
 
@@ -34,7 +34,10 @@ def real_kueue(tmp_path_factory):
     with ExitStack() as stack:
         server = stack.enter_context(ApiServer(folder, audit=True, flags=_aggregation_flags(folder / "pki")))
         install(
-            server, objects=[obj for path in sorted(components.glob("crd/bases/*.yaml")) for obj in load_fast(path)]
+            server,
+            objects=[
+                obj for path in sorted(components.glob("crd/bases/*.yaml")) for obj in load_yaml(path.read_text())
+            ],
         )
         process = stack.enter_context(ManagerProcess(server))
         route_webhooks(server, process)
@@ -106,7 +109,7 @@ def _kueue(server, program, components):
 
 
 def _register(server, components, webhook_port, visibility_port):
-    for configuration in load_fast(components / "webhook/manifests.yaml"):
+    for configuration in load_yaml((components / "webhook/manifests.yaml").read_text()):
         configuration["metadata"]["name"] = f"kueue-{configuration['metadata']['name']}"
         hooks = [(hook, hook["clientConfig"]["service"]["path"]) for hook in configuration["webhooks"]]
         configuration["webhooks"] = [
@@ -116,7 +119,7 @@ def _register(server, components, webhook_port, visibility_port):
         ]
         server.kube.apply(configuration)
 
-    [api] = load_fast(components / "visibility/apiservice_v1beta2.yaml")
+    [api] = load_yaml((components / "visibility/apiservice_v1beta2.yaml").read_text())
     api["spec"]["service"] = {"name": "visibility", "namespace": "default", "port": visibility_port}
     service = {"metadata": {"name": "visibility"}, "spec": {"type": "ExternalName", "externalName": "localhost"}}
     server.kube.apply_all([{"apiVersion": "v1", "kind": "Service", **service}, api])

@@ -3,9 +3,9 @@
 import subprocess
 
 import pytest
-import yaml
 
 from salver.local.binaries import Binaries
+from tests.harness.kube import load_yaml
 
 PACKAGING = Binaries("packaging", ("kubernetes-helm>=3.17", "kustomize=5"))
 
@@ -19,20 +19,16 @@ class Packaging:
         return self._run("helm", *arguments)
 
     def kustomize(self, folder):
-        return _objects(self._run("kustomize", "build", folder))
+        return load_yaml(self._run("kustomize", "build", folder))
 
     def template(self, chart, *arguments):
-        return _objects(self.helm("template", "release", chart, *arguments))
+        return load_yaml(self.helm("template", "release", chart, *arguments))
 
     def _run(self, program, *arguments):
         command = [self._bin / program, *map(str, arguments)]
         result = subprocess.run(command, capture_output=True, text=True, env=self._environment, check=False)
         assert result.returncode == 0, result.stderr
         return result.stdout
-
-
-def _objects(text):
-    return [document for document in yaml.load_all(text, yaml.CSafeLoader) if document]
 
 
 @pytest.fixture(scope="session")

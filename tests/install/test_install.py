@@ -3,10 +3,10 @@
 import json
 
 import pytest
-import yaml
 
 from salver import manifests
 from tests.harness.bare_cluster import WEBHOOK_KINDS
+from tests.harness.kube import load_yaml
 from tests.harness.waiting import wait_for
 
 MANAGER = "kserve-controller-manager"
@@ -122,7 +122,7 @@ def test_a_refusal_leaves_no_trace(bare_cluster, arguments, message):
 
 
 def test_a_dry_run_prints_the_objects_and_writes_none(bare_cluster):
-    printed = list(yaml.load_all(bare_cluster.install("--dry-run"), yaml.CSafeLoader))
+    printed = load_yaml(bare_cluster.install("--dry-run"))
     assert {"ConfigMap", "Deployment", "ClusterServingRuntime"} <= {obj["kind"] for obj in printed}
     assert bare_cluster.installed() == {}
 
