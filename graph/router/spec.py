@@ -1,11 +1,13 @@
 """The graph as `--graph-json` gives it. Fields that only shape the router's pod are ignored."""
 
+import os
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from graph.router.limits import MAX_RETRIES
+from serving.text import decode_text
 
 
 class GraphError(ValueError):
@@ -49,7 +51,7 @@ def parse_graph(text: str) -> GraphSpec:
     if not text.strip():
         raise GraphError("it is required, and takes the spec of an InferenceGraph as JSON")
     try:
-        document = msgspec.json.decode(text.removeprefix("\ufeff"))
+        document = msgspec.json.decode(decode_text(os.fsencode(text)))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise GraphError(str(error)) from None
     # msgspec leaves a map's keys out of its messages, so each node is checked under its own name first.

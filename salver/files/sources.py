@@ -1,6 +1,5 @@
 """From the names on a command line to text."""
 
-import codecs
 import os
 import shutil
 import sys
@@ -10,31 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from salver.files.position import FileError, Position, position_at
+from serving.text import decode_text, encode_like
 
 STDIN = "-"
 MAX_BYTES = 16 << 20
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _NOT_MANIFESTS = ("kustomization.yaml", "kustomization.yml")
-# UTF-32's little-endian mark starts with UTF-16's, so it must be tried first.
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 
 
 @dataclass(frozen=True)
 class Source:
-    """A file's text, with what is needed to write it back as it was saved."""
-
     name: str
     text: str
     path: Path | None = None
-    encoding: str = "utf-8"
-    mark: bytes = b""
 
     def save(self) -> None:
         """Replace the file in one step, so that a full disk or an interrupt loses nothing."""
@@ -44,7 +32,7 @@ class Source:
         draft = target.with_name(f".{target.name}.{os.getpid()}")
         try:
             draft.touch(0o600)
-            draft.write_bytes(self.mark + self.text.encode(self.encoding))
+            draft.write_bytes(encode_like(self.text, target.read_bytes()))
             shutil.copymode(target, draft)
             draft.replace(target)
         except OSError as error:
@@ -85,17 +73,9 @@ def read_source(name: str) -> Source:
         raise FileError(Position(name), "cannot be read twice") from error
     if len(data) > MAX_BYTES:
         raise FileError(Position(name), f"is over {MAX_BYTES >> 20} MiB, the most that is read; split it")
-    return _decode(name, path, data)
-
-
-def _decode(name: str, path: Path | None, data: bytes) -> Source:
-    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-    encoding, body = _MARKS.get(mark, "utf-8"), data[len(mark) :]
-    if not mark and b"\0" in body:
-        raise FileError(Position(name), "is binary, or UTF-16 without a byte order mark; save it as UTF-8 text")
     try:
-        return Source(name, body.decode(encoding), path, encoding, mark)
+        return Source(name, decode_text(data), path)
     except UnicodeDecodeError as error:
-        readable = body[: error.start].decode(encoding, "replace")
-        cause = f"the byte 0x{body[error.start]:02x} is not {encoding.upper()}; save the file as UTF-8"
+        readable = decode_text(error.object[: error.start], "replace")
+        cause = f"the byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()}; save the file as UTF-8"
         raise FileError(position_at(name, readable, len(readable)), cause) from error

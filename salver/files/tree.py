@@ -39,8 +39,7 @@ class Node:
 
 def parse_trees(source: Source) -> Iterator[Node]:
     """The root of each document. Raises FileError."""
-    # Joining files with `cat` leaves their byte order marks at the start of a line.
-    text = source.text.replace("\n\ufeff", "\n")
+    text = source.text
     builder = _Builder(source.name, yaml.parse(text, yaml.CSafeLoader))
     try:
         yield from builder.documents()

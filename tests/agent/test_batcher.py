@@ -64,8 +64,14 @@ async def test_an_unfilled_batch_goes_when_its_time_is_up(batcher):
     assert json.loads(response.body)["predictions"] == [1]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+async def test_a_body_saved_on_windows_is_read(batcher, encoding):
+    response = await batcher().predict(PATH, '{"instances": ["é"]}\r\n'.encode(encoding))
+    assert json.loads(response.body)["predictions"] == ["é"]
+
+
 @pytest.mark.parametrize(
-    "body", [b"", b"{}", b'{"instances": []}', b'{"instances": 1}', b'{"instances":' + b"[" * 10**5]
+    "body", [b"", b"\xff", b"{}", b'{"instances": []}', b'{"instances": 1}', b'{"instances":' + b"[" * 10**5]
 )
 async def test_a_body_without_instances_is_refused(batcher, server, body):
     assert ((await batcher().predict(PATH, body)).status, server.seen) == (400, [])

@@ -12,6 +12,7 @@ from serving.http.messages import Response
 from serving.http.pool import Pool
 from serving.http.server import JSON
 from serving.http.urls import Origin
+from serving.text import decode_text
 
 MOST_WAITING_BYTES = 256 * 2**20
 _LONGEST_ANSWER_BYTES = 256 * 2**20
@@ -67,8 +68,10 @@ class Batcher:
         if len(body) > MOST_VALUES and body.count(b",") >= MOST_VALUES:
             return Response(413, _TEXT, f"a batched request may hold at most {MOST_VALUES:,} values\n".encode())
         try:
-            instances = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=_Question).instances
-        except (msgspec.DecodeError, RecursionError) as error:
+            # Instances are views of the body, so an ordinary one is not copied.
+            body = body if body.startswith(b"{") else decode_text(body).encode()
+            instances = msgspec.json.decode(body, type=_Question).instances
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             return Response(400, _TEXT, f"the body must be a JSON object with a list of instances: {error}\n".encode())
         if not instances:
             return Response(400, _TEXT, b"the list of instances is empty\n")

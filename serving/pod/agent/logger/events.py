@@ -14,6 +14,7 @@ from serving.http.messages import encode_headers
 from serving.http.pool import Pool
 from serving.http.urls import Url
 from serving.pod.agent.logger.records import Record, Source, rfc3339
+from serving.text import decode_text
 
 CERTIFICATE_FOLDER = Path("/etc/tls/logger")
 _DELIVERY_SECONDS = 30
@@ -22,7 +23,7 @@ _DELIVERY_SECONDS = 30
 def tls_context(ca_file: str, *, skip_verify: bool) -> ssl.SSLContext:
     """A readable CA file replaces the system's roots. Raises ssl.SSLError if it holds no certificate."""
     try:
-        authority = (CERTIFICATE_FOLDER / ca_file).read_text(encoding="utf-8-sig", errors="ignore")
+        authority = decode_text((CERTIFICATE_FOLDER / ca_file).read_bytes(), "ignore")
     except OSError:
         authority = ""
     context = ssl.create_default_context(cadata=authority.encode("ascii", "ignore").decode() or None)
