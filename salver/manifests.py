@@ -4,9 +4,9 @@ import json
 from functools import cache
 from pathlib import Path
 
-import yaml
-
 from serving.kube.objects import Manifest
+from serving.text import decode_text
+from serving.yaml.tree import parse_values
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -46,5 +46,4 @@ def runtimes() -> list[Manifest]:
 @cache
 def _as_json(file: Path) -> str:
     """Going through JSON also gives each alias in a file an object of its own."""
-    documents = yaml.load_all(file.read_bytes(), yaml.CSafeLoader)
-    return json.dumps([document for document in documents if document])
+    return json.dumps(parse_values(str(file), decode_text(file.read_bytes())))

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import click
 
 from salver.files.documents import Document, read_documents
-from salver.files.position import FileError
 from salver.local.home import Home
+from serving.yaml.position import FileError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -12,7 +12,6 @@ import click
 from configmap.quantity import parse_quantity
 from salver.commands.options import file_options, namespace_option, read_files
 from salver.files.documents import Document
-from salver.files.position import FileError
 from salver.local import lifecycle
 from salver.local.applying import apply_all
 from salver.local.binaries import CLUSTER
@@ -30,6 +29,7 @@ from salver.local.waiting import NotReady, wait_until_ready
 from serving.api.inference_service import is_stopped
 from serving.kube.client import Client
 from serving.kube.objects import Manifest, annotations_of, key_of
+from serving.yaml.position import FileError
 
 _PACKAGED_EXAMPLES = Path(__file__).parents[1] / "_examples"
 _MOST_SHOWN = 12

@@ -8,7 +8,6 @@ import click
 
 from salver.commands.options import echo_json, file_options, named_files, namespace_option, output_option
 from salver.files.documents import Document, parse_documents
-from salver.files.position import FileError, Position
 from salver.files.sources import expand, read_source
 from salver.preview.admission import known_kind, misnamed_kind
 from salver.preview.findings import Finding
@@ -16,6 +15,7 @@ from salver.preview.legacy import legacy_blocks, rewrite
 from salver.preview.offline import apply_offline
 from salver.preview.references import check_references
 from salver.preview.report import counted, echo_findings, with_option
+from serving.yaml.position import FileError, Position
 
 
 @click.command()

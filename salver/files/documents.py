@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from salver.files.position import FileError, Position, position_at
 from salver.files.sources import Source, expand, read_source
-from salver.files.tree import MAX_DEPTH, Node, parse_trees
 from serving.kube.objects import Manifest
+from serving.yaml.position import FileError, Position, position_at
+from serving.yaml.tree import MAX_DEPTH, Node, parse_trees
 
 _STEP = re.compile(r"\[([^\]]*)\]|([^.\[]+)")
 _SPACE = re.compile(r"\s*")
@@ -77,7 +77,7 @@ def parse_documents(source: Source) -> list[Document]:
 
 def _roots(source: Source) -> list[Node]:
     try:
-        return list(parse_trees(source))
+        return parse_trees(source.name, source.text)
     except FileError as error:
         if not (_JSON_START.match(source.text) and "invalid YAML" in error.cause):
             raise

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from salver.files.position import FileError, Position, position_at
 from serving.text import decode_text, encode_like
+from serving.yaml.position import FileError, Position, position_at
 
 STDIN = "-"
 MAX_BYTES = 16 << 20

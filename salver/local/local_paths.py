@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from salver.files.documents import Document
-from salver.files.position import FileError
 from salver.local.fields import mappings_in
 from salver.local.home import Settings
 from salver.local.model_files import model_url
@@ -17,6 +16,7 @@ from salver.local.node.environments import PYTHON_ANNOTATION
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.trained_model import TRAINED_MODEL
 from serving.kube.objects import Manifest
+from serving.yaml.position import FileError
 
 _FILES_ANNOTATION = "local.salver.dev/files"
 _COMPONENTS = ("predictor", "transformer", "explainer")

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 from configmap.modes import DeploymentMode
 from salver.files.documents import Document, parse_documents
-from salver.files.position import FileError
 from salver.files.sources import Source
-from salver.files.tree import Node
 from serving.api.defaulting import V2_BLOCKS
 from serving.api.inference_service import INFERENCE_SERVICE, MODE_ANNOTATION
 from serving.api.predictor import LEGACY_BLOCKS
 from serving.api.problems import Problem
 from serving.kube.objects import Manifest
+from serving.yaml.position import FileError
+from serving.yaml.tree import Node
 
 _Edit = tuple[int, int, str]
 """An offset, how many characters to take out there, and what to put in."""

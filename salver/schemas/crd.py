@@ -1,9 +1,11 @@
 """A CustomResourceDefinition, as YAML."""
 
 from collections.abc import Mapping
+from io import StringIO
 from typing import Any
 
-import yaml
+from ruamel.yaml.dumper import SafeDumper
+from ruamel.yaml.nodes import Node
 
 from salver.schemas.definitions import Definitions
 from serving.api.base import Resource
@@ -85,18 +87,28 @@ class _Inliner:
 
 
 def _dump(document: Manifest, anchors: Mapping[int, str]) -> str:
-    class Dumper(yaml.SafeDumper):
+    class Dumper(SafeDumper):
         def ignore_aliases(self, data: Any) -> bool:
             return id(data) not in anchors
 
-        def represent_data(self, data: Any) -> yaml.Node:
-            node = super().represent_data(data)
+        def represent_data(self, data: Any) -> Node:
+            node: Node = super().represent_data(data)
             if id(data) in anchors:
                 names[node] = anchors[id(data)]
             return node
 
-        def generate_anchor(self, node: yaml.Node) -> str:
+        def generate_anchor(self, node: Node) -> str:
             return names[node]
 
-    names: dict[yaml.Node, str] = {}
-    return yaml.dump(document, Dumper=Dumper, sort_keys=False, default_flow_style=None, width=200)
+        def choose_scalar_style(self) -> Any:
+            """Single quotes wherever they can hold the text, even if it has an apostrophe."""
+            style = super().choose_scalar_style()
+            return "'" if style == '"' and self.analysis.allow_single_quoted else style
+
+    names: dict[Node, str] = {}
+    dumper = Dumper(text := StringIO(), width=200)
+    dumper.sort_base_mapping_type_on_output = False
+    dumper.open()
+    dumper.represent(document)
+    dumper.close()
+    return text.getvalue()

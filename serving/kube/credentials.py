@@ -148,7 +148,7 @@ def _read(path: Path) -> Any:
         from ruamel.yaml.error import YAMLError
 
     try:
-        return YAML(typ="safe").load(contents) or {}
+        return YAML(typ="safe", pure=True).load(contents) or {}
     except YAMLError as error:
         # The parser's own message quotes the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)

@@ -7,8 +7,9 @@ import subprocess
 import pytest
 
 from salver.files.documents import read_documents
-from salver.files.position import FileError
+from salver.files.writing import to_yaml
 from salver.local.binaries import CLUSTER
+from serving.yaml.position import FileError
 
 HEAD = "apiVersion: v1\nkind: Thing\nmetadata:\n  name: café\n"
 THING = {"apiVersion": "v1", "kind": "Thing", "metadata": {"name": "café"}}
@@ -59,6 +60,8 @@ def test_values_agree_with_kubectl(read):
         "  base: &base {a: 1, b: 2}\n"
         "  more: &more {b: 3, c: 4}\n"
         "  merged: {a: 0, <<: [*base, *more], c: 5}\n"
+        "  flow: {image: a/b:1.0, url: http://c:80/d, args: [serve --on :80, 1:30, e::f, 'g:h', {\"i\":1}]}\n"
+        "  tab:\t1\n"
         "  text: |\n    yes\n"
     )
     command = [CLUSTER.fetch() / "kubectl", "label", "--local", "-f", "-", "-o", "json", "seen=yes"]
@@ -67,6 +70,21 @@ def test_values_agree_with_kubectl(read):
     [document] = read(text)
 
     assert json.dumps(document.object["spec"], sort_keys=True) == json.dumps(expected["spec"], sort_keys=True)
+
+
+def test_a_url_may_stand_unquoted_in_braces(read):
+    [document] = read(f"{HEAD}spec: {{uri: https://a:1/b?c=d, port: 1}}\n")
+    assert document.object["spec"] == {"uri": "https://a:1/b?c=d", "port": 1}
+    assert document.position("spec.port")[1:] == (5, 32)
+
+
+def test_what_is_written_reads_back_the_same(read):
+    texts = ["y", "1e3", "09", "1:30", "2024-01-02", "=", "", "a: b", "a\n\n", "é😀"]
+    obj = THING | {"spec": [*texts, 1e-07, None, {}]}
+    written = to_yaml([obj, obj])
+    assert [document.object for document in read(written)] == [obj, obj]
+    assert written.startswith("apiVersion: v1\nkind: Thing\n")
+    assert '- "y"\n- "1e3"\n- "09"\n- \'1:30\'\n- \'2024-01-02\'\n' in written
 
 
 def test_aliases_give_separate_values(read):
@@ -93,6 +111,8 @@ REFUSED = {
     "UTF-16 cut short": (HEAD.encode("utf-16")[:-1], "4:13: the byte 0x0a is not UTF-16"),
     "a binary file": (b"PK\x03\x04\0\0", "1:3: .*U\\+0003"),
     "a control character": (HEAD + "a: \x1a", "5:4: .*U\\+001A"),
+    "a late control character": (HEAD + "a: {b: c:d}\n#" + " " * 20000 + "\n\x1a", "7:1: .*U\\+001A"),
+    "a mistake after a colon in braces": (HEAD + "a: {b: c:d, e: [f}\n", "5:18: .*expected ',' or ']'"),
     "a forgotten separator": (HEAD + HEAD, "5:1: apiVersion is given twice, first on line 1"),
     "an unrendered template": (HEAD + "a: {{ .Values.a }}\n", "5:5: .*render the template"),
     "an open quote": (HEAD + "a: 'b\nc: d\n", "starts on line 5"),

@@ -5,8 +5,7 @@ import ssl
 
 import httpx
 
-from salver.files.sources import Source
-from salver.files.tree import parse_trees
+from serving.yaml.tree import parse_values
 from tests.harness.waiting import wait_for
 
 _PATCH_TYPES = {
@@ -26,7 +25,7 @@ class KubeError(Exception):
 
 def load_yaml(text):
     """Every document of a YAML text, with the values that kubectl would send."""
-    return json.loads(json.dumps([root.value for root in parse_trees(Source("<text>", text)) if root.value]))
+    return json.loads(json.dumps(parse_values("<text>", text)))
 
 
 class Kube:

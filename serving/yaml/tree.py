@@ -5,21 +5,31 @@ counted as they come, so a bomb is refused before it is expanded.
 """
 
 import base64
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import yaml
+from ruamel.yaml import events
+from ruamel.yaml.cyaml import CParser  # type: ignore[attr-defined]
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
 
-from salver.files.position import FileError, Position, position_at
-from salver.files.scalars import as_key, resolve
-from salver.files.sources import Source
+from serving.yaml.position import FileError, Position, position_at
+from serving.yaml.scalars import as_key, resolve
 
 MAX_DEPTH = 100
 _MAX_ALIASED_SIZE = 8 << 20
 _SIZE_OF_NODE = 8
 _TAG = "tag:yaml.org,2002:"
 _RESOLVED_TAGS = {f"{_TAG}{name}" for name in ("int", "float", "bool", "null")}
+
+# ruamel.yaml's C parser is libyaml 0.1.7, which refuses `{image: a:1}` and `[a?b]`. Its Python parser is twenty times
+# slower and refuses tabs. So those characters are hidden from the C parser, as two that Unicode keeps for internal use.
+# After a quote, a bracket or a comma they are syntax, as in `{"a":1}`, and the first alternative passes over them.
+_INSIDE_A_WORD = re.compile(r"""["'\[\]{},]\s*[:?]|:(?![\s,?\[\]{}]|\Z)|(?<=\S)\?""")
+_HIDDEN = {":": "\ufdd0", "?": "\ufdd1"}
+_SHOWN = str.maketrans({hidden: shown for shown, hidden in _HIDDEN.items()})
 
 
 @dataclass(slots=True)
@@ -37,29 +47,43 @@ class Node:
     height: int = 1
 
 
-def parse_trees(source: Source) -> Iterator[Node]:
-    """The root of each document. Raises FileError."""
-    text = source.text
-    builder = _Builder(source.name, yaml.parse(text, yaml.CSafeLoader))
+def parse_trees(name: str, text: str) -> list[Node]:
+    """The root of each document. Raises FileError, which calls the text by `name`."""
     try:
-        yield from builder.documents()
-    except yaml.MarkedYAMLError as error:
-        raise _explain(source.name, text, error) from error
-    except yaml.reader.ReaderError as error:
-        before = text.encode()[: error.position].decode(errors="ignore")
+        try:
+            return list(_Builder(name, iter(CParser(text).get_event, None)).documents())
+        except MarkedYAMLError:
+            return list(_Builder(name, _events_with_punctuation_hidden(text)).documents())
+    except MarkedYAMLError as error:
+        raise _explain(name, text, error) from error
+    except ReaderError as error:
+        # The parser's offset counts bytes, and a hidden character has more of them.
         cause = f"the control character U+{error.character:04X} is not allowed in YAML; remove it"
-        raise FileError(position_at(source.name, before, len(before)), cause) from error
+        raise FileError(position_at(name, text, text.index(chr(error.character))), cause) from error
+
+
+def parse_values(name: str, text: str) -> list[Any]:
+    """Each document that is not empty, as plain JSON. The uses of an anchor share their value."""
+    return [root.value for root in parse_trees(name, text) if root.value is not None]
+
+
+def _events_with_punctuation_hidden(text: str) -> Iterator[Any]:
+    parser = CParser(_INSIDE_A_WORD.sub(lambda found: _HIDDEN.get(found[0], found[0]), text))
+    for event in iter(parser.get_event, None):
+        if isinstance(event, events.ScalarEvent):
+            event.value = event.value.translate(_SHOWN)
+        yield event
 
 
 class _Builder:
-    def __init__(self, name: str, events: Iterator[Any]) -> None:
-        self._name, self._events = name, events
+    def __init__(self, name: str, parsed: Iterator[Any]) -> None:
+        self._name, self._events = name, parsed
         self._anchors: dict[str, Node] = {}
         self._aliased_size = 0
 
     def documents(self) -> Iterator[Node]:
         for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent):
+            if isinstance(event, events.DocumentStartEvent):
                 self._anchors.clear()
                 yield self._node(next(self._events), 0)
 
@@ -70,13 +94,13 @@ class _Builder:
         node = Node(None, event.start_mark.line + 1, event.start_mark.column + 1)
         if depth > MAX_DEPTH:
             raise self._fail(node, f"is nested more than {MAX_DEPTH} deep")
-        if isinstance(event, yaml.AliasEvent):
+        if isinstance(event, events.AliasEvent):
             return self._alias(str(event.anchor), node, depth)
-        if isinstance(event, yaml.ScalarEvent):
+        if isinstance(event, events.ScalarEvent):
             self._fill_scalar(node, event)
         else:
             node.is_flow = bool(event.flow_style)
-            (self._fill_list if isinstance(event, yaml.SequenceStartEvent) else self._fill_map)(node, depth + 1)
+            (self._fill_list if isinstance(event, events.SequenceStartEvent) else self._fill_map)(node, depth + 1)
             node.size += sum(child.size for child in (*node.children.values(), *node.keys.values()))
             node.height += max((child.height for child in node.children.values()), default=0)
         if event.anchor:
@@ -107,13 +131,13 @@ class _Builder:
             raise self._fail(node, str(error)) from error
 
     def _fill_list(self, node: Node, depth: int) -> None:
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+        while not isinstance(event := next(self._events), events.SequenceEndEvent):
             node.children[len(node.children)] = self._node(event, depth)
         node.value = [child.value for child in node.children.values()]
 
     def _fill_map(self, node: Node, depth: int) -> None:
         written: dict[str, Node] = {}
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+        while not isinstance(event := next(self._events), events.MappingEndEvent):
             key, child = self._node(event, depth), self._node(next(self._events), depth)
             if key.value == "<<" and not getattr(event, "style", True):
                 self._merge(node, key, child)
@@ -136,7 +160,7 @@ class _Builder:
             node.children |= other.children
 
 
-def _explain(name: str, text: str, error: yaml.MarkedYAMLError) -> FileError:
+def _explain(name: str, text: str, error: MarkedYAMLError) -> FileError:
     mark = error.problem_mark or error.context_mark
     line, column = (mark.line, mark.column) if mark else (0, 0)
     written = "".join(text.splitlines()[line : line + 1])

@@ -1,0 +1,1 @@
+"""YAML as kubectl reads it, with the position of every value."""
