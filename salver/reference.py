@@ -49,8 +49,8 @@ def _manager_settings() -> Iterator[str]:
     yield "## The manager's configuration file"
     yield f"One YAML document with `apiVersion: {config_file.API_VERSION}` and `kind: {config_file.KIND}`."
     rows = (
-        (_code(key), setting.type.name, setting.help or f"As `--{setting.option.replace('_', '-')}`.")
-        for key, setting in config_file.SETTINGS.items()
+        (_code(str(field.alias)), str(field.title), field.description or f"As `--{option.replace('_', '-')}`.")
+        for option, field in config_file.ConfigFile.model_fields.items()
     )
     yield _table(("Key", "Type", "Meaning"), rows)
     yield f"The names for `integrations.frameworks` are {', '.join(map(_code, FRAMEWORKS))}."

@@ -90,11 +90,50 @@ featureGates: {ResourceMetrics: true}
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "expected one document"), (f"{HEADER}a: [", "line 3"), (f"{HEADER}kind: Again", "duplicate key")],
+    [
+        ("", "expected one document"),
+        (f"{HEADER}a: [}}", "config.yaml:3:5: invalid YAML"),
+        (f"{HEADER}a: [b", "starts on line 3"),
+        (f"{HEADER}kind: Again", "config.yaml:3:1: kind is given twice"),
+    ],
 )
 def test_a_file_that_is_no_configuration(load, text, message):
     with pytest.raises(BadSettings, match=message):
         load(text)
+
+
+def test_values_are_yaml_1_1(load):
+    text = """
+leaderElection: {leaderElect: yes}
+metrics: {bindAddress: 127.0.0.1:90}
+health: {healthProbeBindAddress: :91}
+webhook: {host: ~}
+integrations: {frameworks: [pod]}
+"""
+    options = load(HEADER + text)
+    assert (options.leader_elect, options.webhook_host, options.frameworks) == (True, "", ("pod",))
+    assert (options.metrics_addr, options.health_probe_addr) == (Address("127.0.0.1", 90), Address("", 91))
+
+
+WRONG = {
+    "namespace: 1": "namespace: expected a string",
+    "webhook: {port: true}": "webhook.port: expected a value of type port",
+    "webhook_port: 1": "webhook_port: unknown field; did you mean webhook.port?",
+    "colour:": "colour: unknown field",
+    "clientConnection: {qps: true}": "clientConnection.qps: expected a number",
+    "controller: {cacheSyncTimeout: 0s}": "controller.cacheSyncTimeout: expected more than zero",
+    "controller: {groupKindConcurrency: {A: x}}": "controller.groupKindConcurrency.A: expected a whole number",
+    "integrations: {frameworks: pod}": "integrations.frameworks: expected a list",
+    "featureGates: [A]": "featureGates: expected a mapping",
+    "featureGates: {A: 1}": "featureGates.A: expected true or false",
+}
+
+
+@pytest.mark.parametrize(("text", "problem"), WRONG.items())
+def test_a_wrong_value_is_named(load, tmp_path, text, problem):
+    with pytest.raises(BadSettings) as raised:
+        load(HEADER + text)
+    assert raised.value.args == (f"{tmp_path / 'config.yaml'}: {problem}",)
 
 
 def test_a_finished_feature_cannot_be_switched():
