@@ -2,7 +2,7 @@
 
 from graph.api import INFERENCE_GRAPH
 from graph.plan import plan_graph
-from serving.controllers.context import Context
+from serving.context import Context
 from serving.controllers.parent import parent_controller
 from serving.kube.controller import Controller
 

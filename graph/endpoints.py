@@ -7,7 +7,7 @@ from serving.api.inference_service import InferenceService
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME
 from serving.kube.objects import Key, Manifest
 from serving.render.errors import SpecError
-from serving.render.view import View
+from serving.view import View
 
 _PATHS = {"v1": "/v1/models/{}:predict", "v2": "/v2/models/{}/infer"}
 

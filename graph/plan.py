@@ -15,18 +15,18 @@ from serving.api.labels import GRAPH_LABEL
 from serving.api.own_annotations import OWN_PREFIX
 from serving.integrations.base import missing_api
 from serving.integrations.knative import knative_condition
-from serving.integrations.registry import ROUTE_KINDS, choose_router
 from serving.kube.kinds import DEPLOYMENT
 from serving.kube.objects import Kind, Manifest, annotations_of
 from serving.plan.plan import Event, Plan
+from serving.plan.registry import ROUTE_KINDS, choose_router
 from serving.plan.routing import keep_routes, plan_routes
 from serving.plan.standard import plan_unit, takes_requests
 from serving.render.errors import SpecError
 from serving.render.exposure import Backend, Exposure, is_private
 from serving.render.hosts import external_host
 from serving.render.knative_service import KNATIVE_SERVICE, PASSTHROUGH, render_knative_service
-from serving.render.view import View
 from serving.render.workload import Workload
+from serving.view import View
 
 ROUTER_READY = "RouterReady"
 

@@ -8,7 +8,7 @@ from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.kube.objects import Key, Manifest, condition_of
 from serving.plan.service import plan_service
-from serving.render.view import View
+from serving.view import View
 
 STEPS_READY = "StepsReady"
 

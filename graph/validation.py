@@ -16,7 +16,7 @@ from serving.api.inference_service import MODE_ANNOTATION
 from serving.api.own_annotations import SAMPLE_REQUEST, annotation_problems
 from serving.api.predictor import NAME_PATTERN
 from serving.api.problems import Problem, annotation_path, errors_in, nearest
-from serving.api.scale_to_zero import SCALE_TO_ZERO_PARSERS
+from serving.scale_to_zero.annotations import SCALE_TO_ZERO_PARSERS
 
 MAX_NODES = 500
 MAX_CALLS = 1000

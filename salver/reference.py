@@ -7,10 +7,9 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, get_args, get_origin
 
-from configmap.config import CONFIG_MAP_NAME, Config
-from configmap.decoding import Section
+from configmap.config import Config
+from configmap.decoding import CONFIG_MAP_NAME, Section
 from graph.router.options import Options as RouterOptions
-from salver.activator.options import Options as ActivatorOptions
 from salver.manager import config_file
 from salver.manager.frameworks import FRAMEWORKS
 from salver.manager.gates import GATES
@@ -18,6 +17,7 @@ from salver.manager.options import Options as ManagerOptions
 from salver.manager.settings import ENVIRONMENT
 from serving import flags
 from serving.pod.agent.options import Options as AgentOptions
+from serving.scale_to_zero.activator.options import Options as ActivatorOptions
 
 _PROGRAMS = {"manager": ManagerOptions, "agent": AgentOptions, "router": RouterOptions, "activator": ActivatorOptions}
 _TYPE_NAMES = {str: "text", bool: "boolean", int: "integer", tuple: "list", dict: "map"}

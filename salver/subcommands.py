@@ -35,7 +35,9 @@ CLUSTER = {
 PROGRAMS = {
     "manager": Subcommand("salver.manager.main", "Run the controllers and the admission webhooks."),
     "router": Subcommand("graph.router.main", "Serve an InferenceGraph."),
-    "activator": Subcommand("salver.activator.main", "Hold requests for services that are scaled to zero."),
+    "activator": Subcommand(
+        "serving.scale_to_zero.activator.main", "Hold requests for services that are scaled to zero."
+    ),
     "agent": Subcommand("serving.pod.agent.main", "Pull models, log payloads and batch requests beside a server."),
     "storage-initializer": Subcommand("serving.pod.initializer", "Download models before a server starts."),
     "model-server": Subcommand("serving.pod.server.main", "Serve models over the V1, V2 and gRPC protocols."),

@@ -7,7 +7,7 @@ from serving.api.inference_service import InferenceService
 from serving.api.own_annotations import SAMPLE_REQUEST, annotation_problems
 from serving.api.problems import Problem
 from serving.api.rollout import ROLLOUT_PARSERS
-from serving.api.scale_to_zero import SCALE_TO_ZERO_PARSERS
+from serving.scale_to_zero.annotations import SCALE_TO_ZERO_PARSERS
 
 PARSERS: Mapping[str, Callable[[str], object]] = {
     **ROLLOUT_PARSERS,

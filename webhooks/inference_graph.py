@@ -3,7 +3,7 @@
 from graph.api import InferenceGraph
 from graph.validation import validate_graph
 from serving.api.problems import errors_in, warnings_in
-from serving.controllers.context import Context
+from serving.context import Context
 from webhooks.review import Handler, Request, Response, allow, deny
 
 

@@ -4,13 +4,13 @@ import asyncio
 
 from pydantic import ValidationError
 
-from configmap.config import ConfigError
+from configmap.decoding import ConfigError
 from serving.api.defaulting import default_service
 from serving.api.inference_service import InferenceService
 from serving.api.local_model import LOCAL_MODEL_CACHE, LOCAL_MODEL_NAMESPACE_CACHE
 from serving.api.problems import errors_in, parse_problems, warnings_in
 from serving.api.validation.service import validate_service
-from serving.controllers.context import Context
+from serving.context import Context
 from serving.kube.cluster import Cluster
 from serving.kube.objects import Manifest, key_of
 from webhooks.annotations import check_own_annotations

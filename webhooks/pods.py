@@ -3,7 +3,7 @@
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.labels import SERVICE_LABEL
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
-from serving.controllers.context import Context
+from serving.context import Context
 from serving.controllers.pod_inputs import with_objects
 from serving.integrations.provisioning import PROVISIONING_REQUEST, consume_booking
 from serving.kube.objects import Key, labels_of

@@ -4,11 +4,11 @@ from functools import partial
 
 from pydantic import ValidationError
 
-from configmap.config import ConfigError
+from configmap.decoding import ConfigError
 from serving.api.problems import errors_in, parse_problems, warnings_in
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME, ServingRuntime
 from serving.api.validation.runtime import ranked_formats, validate_runtime
-from serving.controllers.context import Context
+from serving.context import Context
 from serving.kube.errors import KubeError
 from serving.kube.objects import Kind
 from webhooks.review import Handler, Request, Response, allow, deny

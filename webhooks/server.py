@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from aiohttp import web
 
-from configmap.config import ConfigError
+from configmap.decoding import ConfigError
 from serving.kube.errors import KubeError
 from webhooks.review import BadReview, Handler, Response, Review, allow, deny
 

@@ -1,9 +1,9 @@
 """Validates TrainedModels."""
 
 from serving.api.problems import errors_in, warnings_in
-from serving.api.trained_model import TrainedModel
-from serving.api.trained_model_validation import validate_trained_model
-from serving.controllers.context import Context
+from serving.context import Context
+from serving.trained_model.api import TrainedModel
+from serving.trained_model.validation import validate_trained_model
 from webhooks.review import Handler, Request, Response, allow, deny
 
 

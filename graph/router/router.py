@@ -16,7 +16,8 @@ from serving.http.client import Client
 from serving.http.errors import HttpError
 from serving.http.messages import Request, Response
 from serving.http.pool import Pool
-from serving.http.server import JSON, Server, Timeouts
+from serving.http.responder import Timeouts
+from serving.http.server import JSON, Server
 
 if TYPE_CHECKING:
     from graph.router.tracing import Tracing

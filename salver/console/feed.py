@@ -10,10 +10,10 @@ from graph.api import INFERENCE_GRAPH
 from salver.console.overview import overview
 from salver.local.endpoint import gateway_port_of, with_port
 from serving.api.inference_service import INFERENCE_SERVICE
-from serving.api.trained_model import TRAINED_MODEL
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden, KubeError
 from serving.kube.informer import Informer
+from serving.trained_model.api import TRAINED_MODEL
 
 KINDS = (INFERENCE_SERVICE, TRAINED_MODEL, INFERENCE_GRAPH)
 

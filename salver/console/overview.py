@@ -7,11 +7,11 @@ from configmap.quantity import parse_quantity
 from graph.api import InferenceGraph
 from serving.api.conditions import Condition
 from serving.api.inference_service import InferenceService, is_stopped
-from serving.api.trained_model import ALLOCATED_LABEL
+from serving.diagnosis.pods import DOWNLOADING
 from serving.kube.objects import Key, Manifest, annotations_of, condition_of, key_of, labels_of
 from serving.pod.termination import redact
-from serving.render.model_config import memory_limit
-from serving.render.pod_trouble import DOWNLOADING
+from serving.trained_model.api import ALLOCATED_LABEL
+from serving.trained_model.model_config import memory_limit
 
 # Ready is False while these last, and yet nothing is wrong.
 _ON_ITS_WAY = (DOWNLOADING, "Starting", "Loading", "MinimumReplicasUnavailable", "SchedulingGated")

@@ -12,9 +12,9 @@ from salver.local.ports import LOOPBACK
 from salver.local.resources import host_of
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.own_annotations import SAMPLE_REQUEST
-from serving.api.trained_model import TRAINED_MODEL
 from serving.kube.client import Client
 from serving.kube.objects import Manifest, annotations_of, key_of
+from serving.trained_model.api import TRAINED_MODEL
 
 MAX_BODY = 1 << 20
 """Of a request, and of what is shown of an answer."""

@@ -9,12 +9,12 @@ from salver.install.remnants import removed_from_template
 from salver.preview.changes import Change, compare_with_live
 from salver.preview.children import PARENT_KINDS, has_pods, plan_parent, render_parent
 from salver.preview.snapshot import LiveView, Snapshot
-from serving.integrations.registry import CHILD_KINDS, kind_of
 from serving.kube.objects import Manifest, key_of, labels_of
+from serving.plan.registry import CHILD_KINDS, kind_of
 from serving.render.exposure import CLUSTER_LOCAL
 from serving.render.istio_match import MESH
 from serving.render.knative_service import KNATIVE_VISIBILITY
-from serving.render.view import View
+from serving.view import View
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from serving.controllers.context import SERVING_FAMILY
+from serving.context import SERVING_FAMILY
 from serving.kube.client import FIELD_MANAGER
 from serving.kube.handover import hand_over
 from serving.kube.objects import Manifest

@@ -8,11 +8,11 @@ from functools import partial
 from salver.install.bundle import CONFIG
 from salver.install.errors import InstallError
 from salver.install.waiting import Patience
-from serving.api.activation import Activation
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.objects import Key, key_of
-from serving.render.scale_to_zero import is_activated
+from serving.scale_to_zero.endpoints import is_activated
+from serving.scale_to_zero.records import Activation
 
 _SHOWN = 5
 

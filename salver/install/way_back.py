@@ -23,13 +23,13 @@ from salver.preview.children import plan_parent
 from salver.preview.snapshot import LiveView, Snapshot
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.own_annotations import OWN_PREFIX
-from serving.controllers.scale_to_zero.hand_back import hand_back
-from serving.integrations.registry import kind_of
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.drift import DIGEST_ANNOTATION
 from serving.kube.objects import Key, Manifest, annotations_of, condition_of, is_ready, key_of
+from serving.plan.registry import kind_of
 from serving.plan.rollout import ROLLED_OUT
+from serving.scale_to_zero.hand_back import hand_back
 
 SET_ASIDE = "_salver"
 """Where the `salver` key's settings are kept. Both managers ignore a key that they do not know."""

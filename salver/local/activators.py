@@ -5,10 +5,10 @@ from pathlib import Path
 
 from salver import manifests
 from salver.local.bootstrap import until_answered
-from serving.api.activation import Wish
 from serving.kube.cluster import Cluster
 from serving.kube.kinds import DEPLOYMENT, SERVICE
 from serving.kube.objects import Manifest
+from serving.scale_to_zero.records import Wish
 
 
 async def deploy_when_wanted(cluster: Cluster, kubeconfig: Path) -> None:

@@ -14,8 +14,8 @@ from salver.local.home import Settings
 from salver.local.model_files import model_url
 from salver.local.node.environments import PYTHON_ANNOTATION
 from serving.api.inference_service import INFERENCE_SERVICE
-from serving.api.trained_model import TRAINED_MODEL
 from serving.kube.objects import Manifest
+from serving.trained_model.api import TRAINED_MODEL
 from serving.yaml.position import FileError
 
 _FILES_ANNOTATION = "local.salver.dev/files"

@@ -5,9 +5,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from salver.local.resources import pod_label
-from serving.api.activation import ACTIVATOR_PODS
 from serving.api.inference_service import INFERENCE_SERVICE, is_stopped
-from serving.api.trained_model import TRAINED_MODEL
+from serving.diagnosis.pods import CANNOT_START, CRASHED, OUT_OF_MEMORY, is_live, trouble_among
 from serving.kube.objects import (
     Manifest,
     annotations_of,
@@ -18,7 +17,8 @@ from serving.kube.objects import (
     labels_of,
     true_condition,
 )
-from serving.render.pod_trouble import CANNOT_START, CRASHED, OUT_OF_MEMORY, is_live, trouble_among
+from serving.scale_to_zero.records import ACTIVATOR_PODS
+from serving.trained_model.api import TRAINED_MODEL
 
 _FATAL = {CRASHED, OUT_OF_MEMORY, CANNOT_START, "Unschedulable"}
 _MODEL_WAITS = {"Loading", "Asking", "InferenceServiceNotReady"}

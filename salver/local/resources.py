@@ -6,10 +6,10 @@ from graph.api import INFERENCE_GRAPH
 from salver.local.errors import LocalError
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.labels import GRAPH_LABEL, SERVICE_LABEL
-from serving.api.trained_model import TRAINED_MODEL
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden, NotFound
 from serving.kube.objects import Key, Kind, Manifest, key_of
+from serving.trained_model.api import TRAINED_MODEL
 
 KINDS = (INFERENCE_SERVICE, TRAINED_MODEL, INFERENCE_GRAPH)
 

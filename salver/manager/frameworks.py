@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import graph.controller
 import serving.controllers.inference_service
-import serving.controllers.trained_model
+import serving.trained_model.controller
 import webhooks.inference_graph
 import webhooks.inference_service
 import webhooks.pods
@@ -14,12 +14,12 @@ import webhooks.trained_model
 from graph.api import INFERENCE_GRAPH
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.runtime import SERVING_RUNTIME
-from serving.api.trained_model import TRAINED_MODEL
-from serving.controllers.context import Context
-from serving.controllers.scale_to_zero import controller as scale_to_zero
+from serving.context import Context
 from serving.kube.controller import Controller
 from serving.kube.kinds import POD
 from serving.kube.objects import Kind
+from serving.scale_to_zero import controller as scale_to_zero
+from serving.trained_model.api import TRAINED_MODEL
 from webhooks.review import Handler, Request, Response, allow
 
 
@@ -53,7 +53,7 @@ FRAMEWORKS: Mapping[str, Framework] = {
         TRAINED_MODEL,
         ("/validate-serving-kserve-io-v1alpha1-trainedmodel",),
         webhooks.trained_model.routes,
-        serving.controllers.trained_model.setup,
+        serving.trained_model.controller.setup,
     ),
     "servingruntime": Framework(
         SERVING_RUNTIME,

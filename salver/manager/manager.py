@@ -20,8 +20,7 @@ from salver.manager.servers import CannotStart, listen, metrics_application
 from salver.manager.settings import cluster_domain
 from salver.manager.snapshot import take_snapshot
 from salver.manager.telemetry import build_registry
-from serving.controllers.configuration import LiveConfig
-from serving.controllers.context import SERVING_FAMILY, Context
+from serving.context import SERVING_FAMILY, Context
 from serving.flags import Address
 from serving.kube.client import Client
 from serving.kube.cluster import Cluster
@@ -29,6 +28,7 @@ from serving.kube.errors import Forbidden
 from serving.kube.lease import Election, Timing
 from serving.kube.objects import Key, Manifest
 from serving.kube.workqueue import RetryLimits
+from serving.live_config import LiveConfig
 from webhooks.server import AdmissionServer
 from webhooks.serving_certificate import MountedCertificate, ServingCertificate
 

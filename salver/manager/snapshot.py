@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from serving.controllers.context import Context
+from serving.context import Context
 from serving.kube.client import path_of
 from serving.kube.controller import Controller
 from serving.kube.informer import Informer

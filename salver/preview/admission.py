@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from configmap.config import CONFIG_MAP_NAME, Config, ConfigError, load_config
+from configmap.config import Config, load_config
+from configmap.decoding import CONFIG_MAP_NAME, ConfigError
 from graph.api import INFERENCE_GRAPH, InferenceGraph
 from graph.validation import validate_graph
 from salver.preview.metadata import check_metadata
@@ -15,12 +16,12 @@ from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.api.problems import Problem, choose_from, errors_in
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME, ServingRuntime
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER, ClusterStorageContainer
-from serving.api.trained_model import TRAINED_MODEL, TrainedModel
-from serving.api.trained_model_validation import validate_trained_model
 from serving.api.validation.runtime import validate_runtime
 from serving.api.validation.service import validate_service
 from serving.kube.kinds import CONFIG_MAP, SECRET, SERVICE_ACCOUNT
 from serving.kube.objects import Kind, Manifest
+from serving.trained_model.api import TRAINED_MODEL, TrainedModel
+from serving.trained_model.validation import validate_trained_model
 from webhooks.annotations import check_own_annotations
 
 _KINDS_BY_NAME = {kind.name: kind for kind in RESOURCES}

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from salver.preview.children import has_pods, plan_parent
-from serving.integrations.registry import CHILD_KINDS, kind_of
 from serving.kube.drift import satisfies
 from serving.kube.objects import Key, Kind, Manifest, annotations_of, key_of
 from serving.plan.plan import Plan
+from serving.plan.registry import CHILD_KINDS, kind_of
 from serving.render.deployment import TEMPLATE_HASH, template_hash
-from serving.render.view import View
+from serving.view import View
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from configmap.config import ConfigError
+from configmap.decoding import ConfigError
 from graph.api import INFERENCE_GRAPH
 from graph.plan import plan_graph
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
-from serving.api.trained_model import TRAINED_MODEL
 from serving.kube.objects import Manifest, key_of
 from serving.plan.plan import Plan
 from serving.plan.service import plan_service
 from serving.render.errors import SpecError
 from serving.render.injection.pod import mutate_pod
-from serving.render.model_config import render_model_config
-from serving.render.view import View
+from serving.trained_model.api import TRAINED_MODEL
+from serving.trained_model.model_config import render_model_config
+from serving.view import View
 
 PARENT_KINDS = (INFERENCE_SERVICE, INFERENCE_GRAPH)
 

@@ -10,9 +10,9 @@ from salver.files.documents import Document
 from salver.preview.admission import admit, is_config_map, known_kind, misnamed_kind
 from salver.preview.findings import Finding
 from serving.api.problems import Problem
-from serving.api.trained_model import TRAINED_MODEL
 from serving.kube.objects import Key, Kind, Manifest, key_of
-from serving.render.view import StaticView, Surroundings
+from serving.trained_model.api import TRAINED_MODEL
+from serving.view import StaticView, Surroundings
 
 MANAGER_NAMESPACE = "kserve"
 

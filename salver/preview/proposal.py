@@ -14,9 +14,9 @@ from salver.preview.offline import as_sent, config_of
 from salver.preview.snapshot import LiveView, Snapshot
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME
-from serving.api.trained_model import TRAINED_MODEL
 from serving.kube.objects import Key, Kind, Manifest, annotations_of, key_of, labels_of
-from serving.render.view import StaticView
+from serving.trained_model.api import TRAINED_MODEL
+from serving.view import StaticView
 
 
 @dataclass

@@ -9,10 +9,10 @@ from salver.preview.offline import Admitted, OfflineCluster
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.api.problems import Problem, nearest
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME, ServingRuntime
-from serving.api.trained_model import TRAINED_MODEL, TrainedModel
 from serving.kube.objects import key_of
 from serving.plan.rendered import render_workloads
-from serving.render.view import View
+from serving.trained_model.api import TRAINED_MODEL, TrainedModel
+from serving.view import View
 
 
 def check_references(cluster: OfflineCluster) -> Iterator[Finding]:

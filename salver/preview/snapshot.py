@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from configmap.config import CONFIG_MAP_NAME
+from configmap.decoding import CONFIG_MAP_NAME
 from salver import manifests
 from salver.preview.offline import MANAGER_NAMESPACE, config_of
 from serving.api.labels import SERVICE_LABEL
@@ -14,7 +14,7 @@ from serving.kube.errors import Forbidden, NotFound
 from serving.kube.kinds import CONFIG_MAP, POD
 from serving.kube.objects import Key, Kind, Manifest, key_of
 from serving.render.injection.inputs import Inputs, NotFetched
-from serving.render.view import Answer, Question, StaticView, Surroundings, View
+from serving.view import Answer, Question, StaticView, Surroundings, View
 
 T = TypeVar("T")
 

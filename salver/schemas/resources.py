@@ -5,8 +5,8 @@ from serving.api.base import Resource
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME, ServingRuntime
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER, ClusterStorageContainer
-from serving.api.trained_model import TRAINED_MODEL, TrainedModel
 from serving.kube.objects import Kind
+from serving.trained_model.api import TRAINED_MODEL, TrainedModel
 
 RESOURCES: dict[Kind, type[Resource]] = {
     INFERENCE_SERVICE: InferenceService,

@@ -9,7 +9,7 @@ from salver.why.chain import Chain, Evidence, Link, State, broken, holds, most_t
 from salver.why.facts import Facts
 from salver.why.workload import controller_link, reported, route_link, workload_links
 from serving.api.inference_service import INFERENCE_SERVICE
-from serving.api.trained_model import TRAINED_MODEL
+from serving.trained_model.api import TRAINED_MODEL
 
 _RUNTIME_FIXES = {
     "NoSupportingRuntime": "Correct modelFormat and protocolVersion, or add a ServingRuntime that supports them.",

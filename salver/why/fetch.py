@@ -10,12 +10,12 @@ from salver.local.resources import pod_label
 from salver.why.containers import Container, containers_of
 from salver.why.facts import Facts
 from serving.api.inference_service import INFERENCE_SERVICE
-from serving.api.trained_model import TRAINED_MODEL
+from serving.diagnosis.pods import is_live
 from serving.kube.client import METADATA_ONLY, Client, path_of
 from serving.kube.errors import ApiError, Forbidden, NotFound
 from serving.kube.kinds import DEPLOYMENT, EVENT, POD, SECRET, SERVICE_ACCOUNT
 from serving.kube.objects import Key, Kind, Manifest, is_ready, key_of, labels_of
-from serving.render.pod_trouble import is_live
+from serving.trained_model.api import TRAINED_MODEL
 
 _LOG_TAIL = {"tailLines": "12", "limitBytes": "16384"}
 _MOST_EXPLAINED_STEPS = 5

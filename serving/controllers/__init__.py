@@ -1,1 +1,1 @@
-"""The InferenceService and TrainedModel controllers: read the cache, render, apply, prune, report."""
+"""The controller of services and graphs: read the cache, plan, apply, prune, report."""

@@ -6,16 +6,16 @@ from typing import Any, TypeVar, cast
 
 from serving.api.base import GROUP, Resource
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
-from serving.controllers.context import Context
+from serving.context import Context
 from serving.controllers.pod_inputs import fetch
-from serving.integrations.registry import CHILD_KINDS, CORE_KINDS
 from serving.kube.cluster import Cluster
 from serving.kube.informer import Informer
 from serving.kube.kinds import CONFIG_MAP, POD
 from serving.kube.objects import Key, Kind, Manifest, key_of
+from serving.plan.registry import CHILD_KINDS, CORE_KINDS
 from serving.render.injection.initializer import GLOBAL_CA_BUNDLE
 from serving.render.injection.inputs import Inputs, NotFetched
-from serving.render.view import INDEXES, Answer, Parsed, Question, Surroundings, View
+from serving.view import INDEXES, Answer, Parsed, Question, Surroundings, View
 
 T = TypeVar("T")
 

@@ -1,7 +1,7 @@
 """The InferenceService controller. Its decisions are all in `serving.plan`."""
 
 from serving.api.inference_service import FINALIZER, INFERENCE_SERVICE
-from serving.controllers.context import Context
+from serving.context import Context
 from serving.controllers.parent import parent_controller
 from serving.kube.controller import Controller
 from serving.plan.service import plan_service

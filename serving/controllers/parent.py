@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from serving.context import Context
 from serving.controllers.cached_view import CachedView, Sources
-from serving.controllers.context import Context
-from serving.integrations.registry import CORE_KINDS, ROUTE_KINDS, kind_of
 from serving.kube.controller import Controller
 from serving.kube.errors import ApiError, KubeError, NotOwned
 from serving.kube.kinds import CONFIG_MAP
 from serving.kube.objects import Key, Kind, Manifest, condition_of, key_of
 from serving.plan.plan import Event, Plan
 from serving.plan.refusal import with_refusal
-from serving.render.view import View
+from serving.plan.registry import CORE_KINDS, ROUTE_KINDS, kind_of
+from serving.view import View
 
 Planner = Callable[[Manifest, View], Plan]
 

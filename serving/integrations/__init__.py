@@ -1,1 +1,1 @@
-"""The optional systems Salver works with, one module each, behind a registry."""
+"""The optional systems that Salver works with, one module each. `serving.plan.registry` lists them."""

@@ -8,8 +8,8 @@ from serving.api.conditions import Condition
 from serving.kube.objects import Kind, Manifest, key_of
 from serving.render.exposure import Exposure
 from serving.render.hosts import external_host
-from serving.render.view import View
 from serving.render.workload import Workload
+from serving.view import View
 
 
 @dataclass

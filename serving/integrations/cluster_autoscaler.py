@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from serving.api.capacity import PROVISIONING_CLASS
 from serving.api.conditions import Condition
+from serving.diagnosis.pods import is_live
 from serving.integrations.base import Integration, Unit
 from serving.integrations.provisioning import PROVISIONING_REQUEST, provision
 from serving.integrations.waiting import STALLED, report_wait, restart_deadline, seconds_since, sentence
 from serving.kube.errors import KubeError
 from serving.kube.kinds import EVENT, POD_TEMPLATE
 from serving.kube.objects import Manifest, condition_of, key_of
-from serving.render.pod_trouble import is_live
-from serving.render.view import View
+from serving.view import View
 
 if TYPE_CHECKING:
     from serving.kube.client import Client

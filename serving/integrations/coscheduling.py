@@ -6,7 +6,7 @@ Its group's phase sticks at Failed or Finished for ever and explains nothing, so
 from serving.integrations.gang import Gang
 from serving.integrations.gang_scheduler import DEFAULT_SCHEDULER, GangScheduler
 from serving.kube.objects import Kind, Manifest, labels_of
-from serving.render.view import View
+from serving.view import View
 
 POD_GROUP = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
 

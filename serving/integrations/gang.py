@@ -8,14 +8,14 @@ from typing import Self
 from configmap.quantity import format_quantity, parse_quantity
 from serving.api.capacity import CAPACITY_CHECKS
 from serving.api.labels import SERVICE_LABEL
+from serving.diagnosis.pods import is_live
 from serving.integrations.base import Unit
 from serving.kube.objects import Kind, Manifest, key_of
 from serving.render.deployment import short_hash, template_hash
 from serving.render.errors import SpecError
 from serving.render.injection.edits import items, section
 from serving.render.injection.pod import mutate_pod
-from serving.render.pod_trouble import is_live
-from serving.render.view import View
+from serving.view import View
 
 _LONGEST_STEM = 47  # With a hash and a role behind it, a name still fits a label.
 

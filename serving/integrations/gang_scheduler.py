@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from serving.api.capacity import GANG_QUEUE, GANG_SCHEDULER, NO_GANG
 from serving.api.conditions import Condition
+from serving.diagnosis.pods import is_live
 from serving.integrations.base import Integration, Unit, missing_api
 from serving.integrations.gang import Gang, capacity_settings, is_current, placed
 from serving.integrations.waiting import report_wait, restart_deadline, sentence
 from serving.kube.objects import Manifest, annotations_of, condition_of, key_of
-from serving.render.pod_trouble import is_live
-from serving.render.view import View
+from serving.view import View
 
 GANG_SCHEDULED = "GangScheduled"
 DEFAULT_SCHEDULER = "default-scheduler"

@@ -8,7 +8,7 @@ from serving.kube.objects import Manifest, key_of
 from serving.render.errors import SpecError
 from serving.render.exposure import Exposure
 from serving.render.http_route import HTTP_ROUTE, render_http_routes
-from serving.render.view import View
+from serving.view import View
 
 
 class GatewayApi(Router):

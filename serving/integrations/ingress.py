@@ -5,7 +5,7 @@ from serving.kube.kinds import INGRESS
 from serving.kube.objects import Manifest
 from serving.render.exposure import Exposure
 from serving.render.ingress import render_ingress
-from serving.render.view import View
+from serving.view import View
 
 
 class Ingress(Router):

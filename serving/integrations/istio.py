@@ -8,8 +8,8 @@ from serving.kube.objects import Key, Manifest, key_of
 from serving.render.exposure import Exposure
 from serving.render.hosts import local_host, path_prefix
 from serving.render.istio_match import ISTIO_GATEWAY, VIRTUAL_SERVICE
-from serving.render.view import View
 from serving.render.virtual_service import render_virtual_service
+from serving.view import View
 
 
 class Istio(Router):

@@ -5,8 +5,8 @@ from serving.api.autoscaling import ExternalSource, Metric, PodSource, ResourceS
 from serving.integrations.base import Integration, Unit
 from serving.kube.objects import Kind, Manifest
 from serving.render.autoscaler import DEFAULT_UTILIZATION
-from serving.render.view import View
 from serving.render.workload import Workload
+from serving.view import View
 
 SCALED_OBJECT = Kind("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from serving.api.conditions import Condition
+from serving.diagnosis.pods import is_live
 from serving.integrations.base import Integration, Unit, missing_api
 from serving.integrations.gang import Gang
 from serving.integrations.waiting import report_wait, restart_deadline, sentence, stored_condition
 from serving.kube.errors import KubeError
 from serving.kube.objects import Kind, Manifest, condition_of, key_of, labels_of, true_condition
-from serving.render.pod_trouble import is_live
-from serving.render.view import View
+from serving.view import View
 
 if TYPE_CHECKING:
     from serving.kube.client import Client

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from configmap.config import Config
 from serving.integrations.base import Integration, Unit
 from serving.kube.objects import Kind, Manifest
-from serving.render.view import View
 from serving.render.workload import DEFAULT_PORT, Workload, metadata
+from serving.view import View
 
 COLLECTOR = Kind("opentelemetry.io/v1beta1", "OpenTelemetryCollector", "opentelemetrycollectors")
 

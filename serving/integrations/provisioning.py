@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from serving.api.capacity import PROVISIONING_CLASS, PROVISIONING_TIMEOUT, Provisioning
 from serving.api.conditions import Condition, Truth
+from serving.diagnosis.pods import is_live
 from serving.integrations.base import Unit, missing_api
 from serving.integrations.gang import Gang, capacity_settings, is_current, placed
 from serving.integrations.kueue import queue_of
@@ -17,8 +18,7 @@ from serving.integrations.waiting import report_wait, seconds_since, sentence, s
 from serving.kube.kinds import POD_TEMPLATE, SERVICE
 from serving.kube.objects import Kind, Manifest, annotations_of, condition_of, key_of, labels_of, true_condition
 from serving.render.injection.edits import section
-from serving.render.pod_trouble import is_live
-from serving.render.view import View
+from serving.view import View
 
 CAPACITY_PROVISIONED = "CapacityProvisioned"
 PROVISIONING_REQUEST = Kind("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests")

@@ -3,7 +3,7 @@
 from serving.integrations.gang import Gang
 from serving.integrations.gang_scheduler import GangScheduler
 from serving.kube.objects import Kind, Manifest, annotations_of, true_condition
-from serving.render.view import View
+from serving.view import View
 
 POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 

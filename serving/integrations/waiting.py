@@ -3,9 +3,9 @@
 from datetime import datetime
 
 from serving.api.conditions import Condition
+from serving.diagnosis.pods import CANNOT_START, CRASHED, OUT_OF_MEMORY, is_live
 from serving.integrations.base import Unit
 from serving.kube.objects import condition_of, is_ready, true_condition
-from serving.render.pod_trouble import CANNOT_START, CRASHED, OUT_OF_MEMORY, is_live
 
 _FAILURES = (CRASHED, OUT_OF_MEMORY, CANNOT_START, "FailedCreate")
 STALLED = "ProgressDeadlineExceeded"

@@ -5,7 +5,7 @@ import json
 from serving.integrations.gang import Gang, Member, pod_requests
 from serving.integrations.gang_scheduler import GangScheduler
 from serving.kube.objects import Manifest, annotations_of, labels_of
-from serving.render.view import View
+from serving.view import View
 
 _APPLICATION_LABEL = "yunikorn.apache.org/app-id"
 _TASK_GROUPS = "yunikorn.apache.org/task-groups"

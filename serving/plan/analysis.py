@@ -7,11 +7,11 @@ import msgspec
 
 from configmap.gotemplate import Template, TemplateError
 from serving.api.rollout import RolloutSettings
+from serving.diagnosis.deployments import is_blocked
 from serving.integrations.base import Unit
 from serving.integrations.prometheus import Query, Sample
 from serving.kube.objects import key_of
-from serving.render.readiness import is_blocked
-from serving.render.view import View
+from serving.view import View
 
 _CANARY = 'reporter="source",destination_service_namespace="{{.Namespace}}",destination_service_name="{{.Service}}"'
 ISTIO_ERROR_RATE = (

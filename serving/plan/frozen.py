@@ -2,10 +2,10 @@
 
 from serving.api.inference_service import InferenceService
 from serving.api.own_annotations import OWN_PREFIX
+from serving.diagnosis.deployments import is_rolled_out
 from serving.kube.objects import Manifest, annotations_of, is_ready
 from serving.plan.revisions import CREATED, GOOD
 from serving.render.deployment import short_hash, template_hash
-from serving.render.readiness import is_rolled_out
 
 _ASKED = "serving.kserve.io/disable-auto-update"
 _SOURCE = "salver.dev/rendered-from"

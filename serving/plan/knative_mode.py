@@ -6,11 +6,14 @@ from configmap.modes import DeploymentMode
 from serving.api.component import ComponentType
 from serving.api.conditions import Condition, derive_ready
 from serving.api.inference_service import is_stopped
+from serving.diagnosis.deployments import is_observed
+from serving.diagnosis.pods import is_live, trouble_among
 from serving.integrations.base import missing_api
 from serving.integrations.knative import knative_component_status, knative_condition, knative_traffic
 from serving.kube.kinds import CONFIG_MAP, POD
 from serving.kube.objects import Key, Manifest, key_of, labels_of
 from serving.plan.frozen import is_frozen, mark_source
+from serving.plan.model_status import model_status
 from serving.plan.plan import Event, Plan
 from serving.plan.rendered import Rendered
 from serving.plan.report import INGRESS_READY, Report, ready_type
@@ -27,12 +30,9 @@ from serving.render.knative_service import (
     render_component_service,
     without_bad_initial_scale,
 )
-from serving.render.model_status import model_status
-from serving.render.pod_trouble import is_live, trouble_among
-from serving.render.readiness import is_observed
 from serving.render.service import render_alias_service
-from serving.render.view import View
 from serving.render.workload import Workload
+from serving.view import View
 
 _ROUTE_TYPES = {
     "predictor": "PredictorRouteReady",

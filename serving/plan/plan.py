@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 from serving.api.conditions import Condition, derive_ready
 from serving.integrations.base import Unit
-from serving.integrations.registry import CHILD_KINDS, WORKLOAD_KINDS, kind_of
 from serving.kube.drift import DIGEST_ANNOTATION
 from serving.kube.kinds import DEPLOYMENT
 from serving.kube.objects import Kind, Manifest, annotations_of, controller_of, key_of
-from serving.render.view import View
+from serving.plan.registry import CHILD_KINDS, WORKLOAD_KINDS, kind_of
+from serving.view import View
 
 _KSERVE_SUFFIX = re.compile(r"|-(transformer|explainer|predictor-worker)|(-.+)?-(predictor|(head|workers)-[0-9]+)")
 

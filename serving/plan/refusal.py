@@ -4,9 +4,9 @@ from datetime import datetime
 
 from serving.api.conditions import Condition, stamp_conditions
 from serving.api.inference_service import INFERENCE_SERVICE
-from serving.integrations.registry import ROUTE_KINDS
 from serving.kube.errors import KubeError, NotOwned
 from serving.kube.objects import Manifest, key_of, labels_of
+from serving.plan.registry import ROUTE_KINDS
 from serving.render.component_metadata import COMPONENT_LABEL
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from serving.api.component import ComponentType
+from serving.diagnosis.deployments import is_rolled_out
 from serving.kube.kinds import DEPLOYMENT
 from serving.kube.objects import key_of, labels_of
 from serving.plan.revisions import Rollout
 from serving.plan.standard import CANARY_LABEL, takes_requests
 from serving.render.component_metadata import COMPONENT_LABEL
 from serving.render.deployment import template_hash
-from serving.render.readiness import is_rolled_out
-from serving.render.view import View
+from serving.view import View
 
 
 def awaits_renamed(predictor: Rollout | None, view: View) -> bool:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from configmap.config import ConfigError
+from configmap.decoding import ConfigError
 from configmap.modes import DeploymentMode
 from serving.api.component import ComponentType
 from serving.api.inference_service import Canary, InferenceService
-from serving.integrations.registry import kind_of
 from serving.kube.drift import satisfies
 from serving.kube.objects import Manifest
+from serving.plan.registry import kind_of
 from serving.render.ca_bundle import render_ca_bundle
 from serving.render.canaries import canary_predictor, stable_predictor, with_storage_uris
 from serving.render.components import Components, Gang, bind_predictor
@@ -21,8 +21,8 @@ from serving.render.injection.inputs import INTERNAL
 from serving.render.knative_service import render_component_service
 from serving.render.server_types import Binding
 from serving.render.service import HTTP_PORT, service_ports
-from serving.render.view import View
 from serving.render.workload import Workload
+from serving.view import View
 
 _MODEL_MESH_PROTOCOLS = {"grpc": "grpc-v2", "http": "v2", "https": "v2"}
 

@@ -8,10 +8,10 @@ from serving.api.component import ComponentType
 from serving.api.conditions import Condition, derive_ready, stamp_conditions
 from serving.api.inference_service import Canary, InferenceService
 from serving.kube.objects import Manifest
+from serving.plan.model_status import invalid_spec
 from serving.plan.plan import combine
 from serving.plan.rendered import Rendered
-from serving.render.model_status import invalid_spec
-from serving.render.view import View
+from serving.view import View
 
 CANARIES_READY = "CanaryPredictorReady"
 INGRESS_READY = "IngressReady"

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from serving.api.rollout import RolloutSettings
+from serving.diagnosis.deployments import is_rolled_out, is_serving
 from serving.integrations.base import Unit
 from serving.kube.objects import Manifest, key_of
 from serving.render.deployment import template_hash
-from serving.render.readiness import is_rolled_out, is_serving
 
 CREATED = "latestCreatedRevision"
 READY = "latestReadyRevision"

@@ -11,6 +11,7 @@ from functools import cached_property
 from serving.api.component import ComponentType
 from serving.api.conditions import Condition, Truth
 from serving.api.rollout import RolloutSettings
+from serving.diagnosis.deployments import is_rolled_out, is_serving
 from serving.integrations.base import Unit
 from serving.kube.kinds import DEPLOYMENT
 from serving.kube.objects import Manifest
@@ -23,8 +24,7 @@ from serving.plan.verdicts import ABORTED, PROMOTED, listed
 from serving.render.components import Gang
 from serving.render.deployment import render_deployment, template_hash
 from serving.render.errors import SpecError
-from serving.render.readiness import is_rolled_out, is_serving
-from serving.render.view import View
+from serving.view import View
 
 ROLLED_OUT = "RolledOut"
 MULTI_NODE = "MultiNode"

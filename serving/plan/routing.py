@@ -2,13 +2,13 @@
 
 from serving.api.conditions import Condition
 from serving.integrations.base import missing_api
-from serving.integrations.registry import ROUTE_KINDS, choose_router, kind_of
 from serving.kube.objects import Manifest, key_of
 from serving.plan.plan import Plan
+from serving.plan.registry import ROUTE_KINDS, choose_router, kind_of
 from serving.render.errors import SpecError
 from serving.render.exposure import Exposure
 from serving.render.istio_match import MESH, VIRTUAL_SERVICE
-from serving.render.view import View
+from serving.view import View
 
 WAITING_FOR_BACKENDS = Condition(
     "IngressReady", "Unknown", "WaitingForComponents", "The routes wait for their backends to serve."

@@ -2,21 +2,21 @@
 
 from dataclasses import replace
 
-from configmap.config import ConfigError
+from configmap.decoding import ConfigError
 from configmap.modes import DeploymentMode
 from serving.api.conditions import Condition, stamp_conditions
 from serving.api.inference_service import FINALIZER, InferenceService, is_stopped
 from serving.integrations.base import missing_api
-from serving.integrations.registry import CHILD_KINDS, WORKLOAD_KINDS
 from serving.kube.objects import Manifest, key_of, labels_of
 from serving.plan.knative_mode import plan_knative_mode
 from serving.plan.plan import Event, Plan
+from serving.plan.registry import CHILD_KINDS, WORKLOAD_KINDS
 from serving.plan.rendered import Rendered, render_workloads
 from serving.plan.report import CANARIES_READY, HEADLINES, INGRESS_READY, Report, ready_type
 from serving.plan.standard_mode import plan_standard_mode
 from serving.render.component_metadata import COMPONENT_LABEL
 from serving.render.knative_service import KNATIVE_SERVICE
-from serving.render.view import View
+from serving.view import View
 
 # The minor version of Kubernetes before which each limit on image volumes holds.
 _IMAGE_VOLUME_LIMITS = (

@@ -3,18 +3,18 @@
 import copy
 
 from serving.api.conditions import Condition
+from serving.diagnosis.deployments import deployment_readiness, is_serving
 from serving.integrations.base import Unit, missing_api
-from serving.integrations.registry import INTEGRATIONS, kind_of
 from serving.kube.kinds import DEPLOYMENT, POD, SERVICE
 from serving.kube.objects import Manifest, key_of
 from serving.plan.plan import worst
+from serving.plan.registry import INTEGRATIONS, kind_of
 from serving.render.autoscaler import render_autoscaler
 from serving.render.deployment import keep_template, render_deployment, render_worker_deployment
 from serving.render.multi_node import render_peer_services
-from serving.render.readiness import deployment_readiness, is_serving
 from serving.render.service import render_service
-from serving.render.view import View
 from serving.render.workload import Workload
+from serving.view import View
 
 CANARY_LABEL = "salver.dev/canary"
 

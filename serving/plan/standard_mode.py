@@ -6,10 +6,12 @@ from datetime import datetime
 from serving.api.component import ComponentType
 from serving.api.conditions import Condition
 from serving.api.inference_service import is_stopped
+from serving.diagnosis.deployments import DEPLOYING, is_blocked, is_observed, is_rolled_out, rollout_trouble
 from serving.integrations.base import Unit
-from serving.integrations.registry import choose_router
 from serving.kube.objects import Manifest
+from serving.plan.model_status import model_status
 from serving.plan.plan import Plan
+from serving.plan.registry import choose_router
 from serving.plan.renaming import awaits_renamed, still_called
 from serving.plan.rendered import Failure, Rendered
 from serving.plan.report import Report, ready_type
@@ -23,9 +25,7 @@ from serving.render.deployment import template_hash
 from serving.render.errors import SpecError
 from serving.render.exposure import Backend, Exposure, is_private
 from serving.render.hosts import external_host, local_host
-from serving.render.model_status import model_status
-from serving.render.readiness import DEPLOYING, is_blocked, is_observed, is_rolled_out, rollout_trouble
-from serving.render.view import View
+from serving.view import View
 
 Rollouts = Mapping[ComponentType, Rollout]
 

@@ -14,7 +14,7 @@ from serving.plan.standard import plan_unit
 from serving.plan.verdicts import ABORTED, listed
 from serving.render.deployment import template_hash
 from serving.render.exposure import Mirror, Pin, Split, is_private
-from serving.render.view import View
+from serving.view import View
 
 TRAFFIC_SPLIT = "TrafficSplit"
 

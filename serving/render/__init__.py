@@ -1,1 +1,1 @@
-"""Pure functions from a resource, its runtime and the configuration to child manifests and status."""
+"""Pure functions from a resource, its runtime and the configuration to child manifests."""

@@ -10,7 +10,7 @@ from serving.api.predictor import Predictor
 from serving.render.errors import SpecError
 from serving.render.go_json import go_json
 from serving.render.injection.inputs import INTERNAL
-from serving.render.model_config import model_config_name
+from serving.render.model_config_name import model_config_name
 
 COMPONENT_LABEL = "component"
 

@@ -18,8 +18,8 @@ from serving.render.injection.storage_uris import attach_storage_uris
 from serving.render.multi_node import GENERATION_LABEL, add_workers
 from serving.render.runtime_selection import select_runtime
 from serving.render.server_types import Binding, bind
-from serving.render.view import View
 from serving.render.workload import Scaling, Workload
+from serving.view import View
 
 _SCHEMES = ("gs", "s3", "pvc", "file", "https", "http", "hdfs", "webhdfs", "oci", "oci+native", "hf")
 _AZURE_BLOB = "blob.core.windows.net"

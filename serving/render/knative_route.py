@@ -16,7 +16,7 @@ from serving.render.istio_match import (
     virtual_service,
 )
 from serving.render.service import HTTP_PORT
-from serving.render.view import Surroundings
+from serving.view import Surroundings
 
 
 def render_knative_route(

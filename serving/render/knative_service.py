@@ -7,8 +7,8 @@ from serving.kube.kinds import CONFIG_MAP
 from serving.kube.objects import Key, Kind, Manifest
 from serving.render.canonical import canonical
 from serving.render.deployment import TEMPLATE_HASH, short_hash
-from serving.render.view import View
 from serving.render.workload import Workload, metadata
+from serving.view import View
 
 KNATIVE_SERVICE = Kind("serving.knative.dev/v1", "Service", "services")
 KNATIVE_VISIBILITY = "networking.knative.dev/visibility"

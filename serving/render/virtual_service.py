@@ -13,7 +13,7 @@ from serving.render.istio_match import (
     local_match,
     virtual_service,
 )
-from serving.render.view import Surroundings
+from serving.view import Surroundings
 
 _GRPC = {"content-type": {"prefix": "application/grpc"}}
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from configmap.config import ConfigError, load_config, parse_config
+from configmap.config import load_config, parse_config
+from configmap.decoding import ConfigError
 from serving.api.defaulting import default_service
 from tests.harness.manager import config_map
 

@@ -13,7 +13,7 @@ from salver import manifests
 from serving.kube.children import owner_reference
 from serving.kube.drift import DIGEST_ANNOTATION
 from serving.kube.kinds import DEPLOYMENT, HORIZONTAL_POD_AUTOSCALER, INGRESS, SERVICE
-from serving.render.view import StaticView, Surroundings
+from serving.view import StaticView, Surroundings
 from tests.harness.graphs import URL, call, graph, node
 from tests.harness.manager import config_map
 

@@ -8,13 +8,13 @@ import msgspec
 
 from configmap.config import parse_config
 from salver import manifests
-from serving.integrations.registry import kind_of
 from serving.kube.children import owner_reference
 from serving.kube.drift import DIGEST_ANNOTATION
 from serving.kube.objects import annotations_of, condition_of
+from serving.plan.registry import kind_of
 from serving.plan.service import plan_service
 from serving.plan.verdicts import ABORTED, PROMOTED
-from serving.render.view import StaticView, Surroundings
+from serving.view import StaticView, Surroundings
 from tests.harness.manager import config_map
 
 ISTIO_GATEWAY = {

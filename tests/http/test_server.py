@@ -4,7 +4,8 @@ import json
 import pytest
 
 from serving.http.messages import Response
-from serving.http.server import Server, Timeouts
+from serving.http.responder import Timeouts
+from serving.http.server import Server
 from tests.harness.http_peers import echo, on_uvloop, read_message
 from tests.harness.waiting import eventually
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from configmap.config import ConfigError, load_config
+from configmap.config import load_config
+from configmap.decoding import ConfigError
 from serving.render.injection.pod import mutate_pod
 from tests.harness.pods import account, environment_of, inputs, model_pod, secret
 

@@ -7,7 +7,6 @@ import pytest
 
 from salver import manifests
 from salver.local.binaries import Binaries
-from serving.render import pod_trouble
 
 LUA = Binaries("lua", ("lua",))
 KINDS = ("InferenceService", "InferenceGraph", "TrainedModel")
@@ -53,8 +52,8 @@ CASES = {
         resource(("Ready", "False", "Stopped"), ("Stopped", "True")),
         "Suspended|Stopped by the serving.kserve.io/stop annotation.",
     ),
-    "downloading": (resource(("Ready", "False", pod_trouble.DOWNLOADING, "from S3")), "Progressing|from S3"),
-    "crashed": (resource(("Ready", "False", pod_trouble.CRASHED, "exit 1")), "Degraded|exit 1"),
+    "downloading": (resource(("Ready", "False", pods.DOWNLOADING, "from S3")), "Progressing|from S3"),
+    "crashed": (resource(("Ready", "False", pods.CRASHED, "exit 1")), "Degraded|exit 1"),
     "stalled": (resource(("Ready", "False", "ProgressDeadlineExceeded", "timed out")), "Degraded|timed out"),
     "queued is not failed": (
         resource(("Admitted", "False", "Pending", "position 2"), ("Ready", "Unknown", "Queued", "position 2")),

@@ -11,7 +11,7 @@ from salver.install.assessment import impact_on
 from salver.install.custody import protection_steps
 from salver.preview.children import plan_parent
 from serving.kube.children import owner_reference
-from serving.render.view import StaticView, Surroundings
+from serving.view import StaticView, Surroundings
 from tests.harness.manager import ManagerProcess, config_map, sklearn_service
 from tests.harness.stand_ins import ready_deployments
 from tests.harness.waiting import wait_for

@@ -4,8 +4,8 @@ import importlib
 import pkgutil
 
 from salver import manifests
-from serving.integrations.registry import CHILD_KINDS
 from serving.kube.objects import Kind
+from serving.plan.registry import CHILD_KINDS
 from tests.harness.manager import ManagerProcess, sklearn_service
 from tests.harness.stand_ins import ready_deployments
 from tests.harness.waiting import wait_for

@@ -1,7 +1,7 @@
 import pytest
 
-from serving.controllers.configuration import LiveConfig
 from serving.kube.cluster import Cluster
+from serving.live_config import LiveConfig
 from tests.harness.manager import config_map
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from serving.api.trained_model_list import digest_of, parse_model_list
+from serving.trained_model.model_list import digest_of, parse_model_list
 from tests.harness.agent import Peer
 from tests.harness.kube import KubeError
 from tests.harness.models import listed, multi_model_service, trained_model, verdicts

@@ -7,10 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from serving.api.inference_service import InferenceService
-from serving.api.trained_model import TrainedModel
-from serving.api.trained_model_report import ModelReport, Report, State
-from serving.api.trained_model_validation import validate_trained_model
-from serving.render.model_config import (
+from serving.trained_model.agent_report import ModelReport, Report, State
+from serving.trained_model.api import TrainedModel
+from serving.trained_model.model_config import (
     CONFIG_MAP_BYTES,
     allocate,
     listed_in,
@@ -18,7 +17,8 @@ from serving.render.model_config import (
     render_model_config,
     update_model_config,
 )
-from serving.render.trained_model_status import Parent, Replica, Silence
+from serving.trained_model.status import Parent, Replica, Silence
+from serving.trained_model.validation import validate_trained_model
 from tests.harness.models import listed, multi_model_service, trained_model, verdicts
 
 INVALID = {

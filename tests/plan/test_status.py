@@ -2,8 +2,8 @@
 
 import pytest
 
-from serving.integrations.registry import CORE_KINDS
 from serving.kube.kinds import INGRESS
+from serving.plan.registry import CORE_KINDS
 from tests.harness.world import World, custom, service
 
 P = "iris-predictor"

@@ -6,9 +6,9 @@ import runpy
 import pytest
 
 from salver.files.writing import to_yaml
-from serving.integrations.registry import CHILD_KINDS, kind_of
 from serving.kube.drift import satisfies
 from serving.kube.objects import controller_of, key_of
+from serving.plan.registry import CHILD_KINDS, kind_of
 from tests.harness.commands import run_salver
 from tests.harness.conformance_cases import CLUSTER_SCOPED, cases_of, load, profile_config_map, stock_runtimes
 from tests.harness.kube import KubeError

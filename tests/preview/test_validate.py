@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from graph.api import INFERENCE_GRAPH
 from salver.files.writing import to_yaml
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
-from serving.api.trained_model import TRAINED_MODEL
+from serving.trained_model.api import TRAINED_MODEL
 from tests.harness.commands import run_salver
 from tests.harness.shared import ROOT
 from tests.harness.strategies import damage, resources, runtimes, seeded, services

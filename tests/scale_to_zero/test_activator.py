@@ -6,14 +6,14 @@ import prometheus_client as prometheus
 import pytest
 from msgspec.structs import replace
 
-from salver.activator.activator import Activator
-from salver.activator.queue import Queue
 from salver.local.ports import free_port
-from serving.api.activation import BUSY, IDLE, Port, Target, claims_of, lease_name
 from serving.kube.client import Client
 from serving.kube.cluster import Cluster
 from serving.kube.objects import Key
-from serving.render.scale_to_zero import render_lease
+from serving.scale_to_zero.activator.activator import Activator
+from serving.scale_to_zero.activator.queue import Queue
+from serving.scale_to_zero.endpoints import render_lease
+from serving.scale_to_zero.records import BUSY, IDLE, Port, Target, claims_of, lease_name
 from tests.harness.http_peers import echo, on_uvloop
 from tests.harness.waiting import eventually
 

@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from serving.api.activation import BUSY, CLAIM_PREFIX, IDLE, Target, claims_of, lease_name
-from serving.controllers.scale_to_zero.hand_back import hand_back
-from serving.controllers.scale_to_zero.policies import AUTHORIZATION_POLICY
 from serving.integrations.keda import SCALED_OBJECT
 from serving.kube.client import Client
 from serving.kube.objects import Key
+from serving.scale_to_zero.hand_back import hand_back
+from serving.scale_to_zero.policies import AUTHORIZATION_POLICY
+from serving.scale_to_zero.records import BUSY, CLAIM_PREFIX, IDLE, Target, claims_of, lease_name
 from tests.harness.manager import private_manager, sklearn_service
 from tests.harness.stand_ins import ready_deployments
 from tests.harness.waiting import wait_for

@@ -1,8 +1,8 @@
 import pytest
 
-from salver.activator.streams import Streams
-from serving.controllers.scale_to_zero.moves import Move, next_move
-from serving.controllers.scale_to_zero.policies import authorization_obstacle, mtls_obstacle, network_obstacle
+from serving.scale_to_zero.activator.streams import Streams
+from serving.scale_to_zero.moves import Move, next_move
+from serving.scale_to_zero.policies import authorization_obstacle, mtls_obstacle, network_obstacle
 
 LABELS = {"app": "m"}
 OURS, OTHERS = {"matchLabels": LABELS}, {"matchLabels": {"app": "other"}}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from salver.local.ports import LOOPBACK
 from serving.kube.objects import Key, Manifest, key_of, labels_of
-from serving.render.scale_to_zero import activator_backends, is_activated
+from serving.scale_to_zero.endpoints import activator_backends, is_activated
 
 CLUSTER_DOMAIN = "cluster.local"
 

@@ -9,7 +9,6 @@ import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from serving.api.trained_model_report import REPORT_PATH, State
 from serving.http.errors import HttpError
 from serving.http.messages import Request, Response, first
 from serving.http.pool import Pool
@@ -20,6 +19,7 @@ from serving.pod.agent.batcher import Batcher
 from serving.pod.agent.logger.logger import PayloadLogger, copy_request, copy_response, when_done
 from serving.pod.agent.puller.puller import Puller
 from serving.pod.agent.readiness import Readiness
+from serving.trained_model.agent_report import REPORT_PATH, State
 
 METRICS_PATH = "/salver/v1/metrics"
 

@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from serving.api.trained_model_list import FILE_NAME, ModelListError, digest_of, parse_model_list
-from serving.api.trained_model_report import LONGEST_WAIT, Report
 from serving.pod.agent.puller.model import Held, Model, Tools
 from serving.pod.agent.puller.repository import Repository, ServerError
 from serving.pod.agent.puller.store import Store
+from serving.trained_model.agent_report import LONGEST_WAIT, Report
+from serving.trained_model.model_list import FILE_NAME, ModelListError, digest_of, parse_model_list
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from serving.api.trained_model_list import ListedModel
 from serving.pod.agent.puller.folder import DownloadError
+from serving.trained_model.model_list import ListedModel
 
 _NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,252}")
 _MARKERS = "SUCCESS." + "[0-9a-f]" * 64

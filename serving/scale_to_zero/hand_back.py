@@ -1,12 +1,12 @@
 """Undoing scale to zero with no manager running, so that removing Salver strands no model."""
 
-from serving.api.activation import LEASE_LABEL, Activation, Target, Wish
 from serving.integrations.keda import SCALED_OBJECT
-from serving.integrations.scale_to_zero import KEDA_PAUSE
 from serving.kube.client import Client
 from serving.kube.kinds import DEPLOYMENT, LEASE, SERVICE
 from serving.kube.objects import Key, key_of
-from serving.render.scale_to_zero import ACTIVATED, ENDPOINT_SLICE, is_activated, slice_key
+from serving.scale_to_zero.endpoints import ACTIVATED, ENDPOINT_SLICE, is_activated, slice_key
+from serving.scale_to_zero.integration import KEDA_PAUSE
+from serving.scale_to_zero.records import LEASE_LABEL, Activation, Target, Wish
 
 
 async def hand_back(client: Client, namespace: str) -> list[str]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from serving.api.conditions import Condition
+from serving.diagnosis.pods import CRASHED, DOWNLOADING, OUT_OF_MEMORY, Trouble, is_live
 from serving.kube.objects import Manifest, is_ready
 from serving.render.errors import SpecError
-from serving.render.pod_trouble import CRASHED, DOWNLOADING, OUT_OF_MEMORY, Trouble, is_live
 
 # The CRD allows no others.
 _SPEC_REASONS = ("RuntimeNotRecognized", "RuntimeDisabled", "NoSupportingRuntime")

@@ -6,11 +6,11 @@ An HPA stands still while its target has no replicas, and takes over again from 
 import logging
 
 from serving.integrations.keda import SCALED_OBJECT
-from serving.integrations.scale_to_zero import KEDA_PAUSE
 from serving.kube.client import Client
 from serving.kube.cluster import Cluster
 from serving.kube.kinds import DEPLOYMENT
 from serving.kube.objects import Manifest, annotations_of, key_of
+from serving.scale_to_zero.integration import KEDA_PAUSE
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Callable
 
-from configmap.config import CONFIG_MAP_NAME, Config, ConfigError, load_config
+from configmap.config import Config, load_config
+from configmap.decoding import CONFIG_MAP_NAME, ConfigError
 from serving.kube.cluster import Cluster
 from serving.kube.kinds import CONFIG_MAP
 from serving.kube.objects import Key, Manifest

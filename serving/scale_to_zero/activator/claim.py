@@ -7,12 +7,12 @@ import math
 from collections.abc import Callable
 from time import monotonic
 
-from serving.api.activation import BUSY, CLAIM_PREFIX, IDLE, claims_of
 from serving.kube.client import Client
 from serving.kube.errors import KubeError
 from serving.kube.informer import Informer
 from serving.kube.kinds import LEASE
 from serving.kube.objects import Key
+from serving.scale_to_zero.records import BUSY, CLAIM_PREFIX, IDLE, claims_of
 
 log = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 from enum import Enum, auto
 
+from serving.diagnosis.deployments import is_observed
 from serving.kube.objects import Manifest
-from serving.render.readiness import is_observed
 
 
 class Move(Enum):

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from serving.api.conditions import Condition
+from serving.diagnosis.pods import FATAL, Trouble, is_live, trouble_among
 from serving.kube.objects import Manifest, condition_of, key_of, labels_of
-from serving.render.pod_trouble import FATAL, Trouble, is_live, trouble_among
 
 DEPLOYING = "Deploying"
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from configmap.quantity import parse_quantity
 from serving.api.problems import Problem, introduced
-from serving.api.trained_model import TrainedModel
+from serving.trained_model.api import TrainedModel
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]+")
 _SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")

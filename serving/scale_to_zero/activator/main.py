@@ -9,9 +9,6 @@ from collections.abc import Sequence
 
 import prometheus_client as prometheus
 
-from salver.activator.activator import Activator
-from salver.activator.options import Options
-from salver.activator.queue import Queue
 from serving.flags import parse_or_exit
 from serving.http import lifecycle
 from serving.http.errors import HttpError
@@ -21,6 +18,9 @@ from serving.kube.client import Client
 from serving.kube.cluster import Cluster
 from serving.kube.errors import KubeError
 from serving.kube.objects import Key
+from serving.scale_to_zero.activator.activator import Activator
+from serving.scale_to_zero.activator.options import Options
+from serving.scale_to_zero.activator.queue import Queue
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,12 @@ from configmap.quantity import format_quantity
 from serving.api.conditions import Condition, derive_ready, stamp_conditions
 from serving.api.containers import TRANSFORMER_CONTAINER, container_named, env_value
 from serving.api.inference_service import InferenceService
-from serving.api.trained_model import ALLOCATED_LABEL, PARENT_LABEL
-from serving.api.trained_model_list import ListedModel
-from serving.api.trained_model_report import ModelReport, Report, State
 from serving.kube.objects import Manifest, is_ready
-from serving.render.model_config import Allocation, listed_version, model_config_name
+from serving.render.model_config_name import model_config_name
+from serving.trained_model.agent_report import ModelReport, Report, State
+from serving.trained_model.api import ALLOCATED_LABEL, PARENT_LABEL
+from serving.trained_model.model_config import Allocation, listed_version
+from serving.trained_model.model_list import ListedModel
 
 LOADED = "Loaded"
 _PATHS = {"v1": "/v1/models/{}:predict", "v2": "/v2/models/{}/infer"}

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from serving.api.activation import CLAIM_PREFIX, LEASE_LABEL, Port, Target, Wish, lease_name
-from serving.controllers.context import Context
+from serving.context import Context
 from serving.kube.errors import TerminalError
 from serving.kube.kinds import LEASE
 from serving.kube.objects import Key, Manifest, key_of
-from serving.render.scale_to_zero import render_lease
+from serving.scale_to_zero.endpoints import render_lease
+from serving.scale_to_zero.records import CLAIM_PREFIX, LEASE_LABEL, Port, Target, Wish, lease_name
 
 # A Service is told by the port that it arrives on: a Host header can be forged, is ambiguous when it is a short name,
 # and is out of reach in HTTP/2. The range lies below both NodePorts and the ports that Linux gives outgoing sockets.

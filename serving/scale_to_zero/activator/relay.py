@@ -4,10 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from salver.activator.backends import Backends
-from salver.activator.claim import Claim
-from salver.activator.queue import Unavailable
-from salver.activator.streams import Streams
 from serving.http.errors import ConnectError, HttpError
 from serving.http.messages import Request, Response
 from serving.http.pool import Pool
@@ -15,6 +11,10 @@ from serving.http.proxy import body_of, forward
 from serving.http.server import Server, error_response
 from serving.http.tunnel import End, open_end, splice
 from serving.http.urls import Origin
+from serving.scale_to_zero.activator.backends import Backends
+from serving.scale_to_zero.activator.claim import Claim
+from serving.scale_to_zero.activator.queue import Unavailable
+from serving.scale_to_zero.activator.streams import Streams
 
 T = TypeVar("T")
 

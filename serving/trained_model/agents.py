@@ -10,7 +10,6 @@ from urllib.parse import quote
 
 import msgspec
 
-from serving.api.trained_model_report import LONGEST_WAIT, REPORT_PATH, Report
 from serving.http.errors import HttpError
 from serving.http.pool import Pool
 from serving.http.urls import Origin
@@ -20,7 +19,8 @@ from serving.kube.kinds import POD
 from serving.kube.objects import Key, Manifest, is_ready, key_of
 from serving.kube.rates import doubling
 from serving.render.service import AGENT_PORT
-from serving.render.trained_model_status import Replica, Silence
+from serving.trained_model.agent_report import LONGEST_WAIT, REPORT_PATH, Report
+from serving.trained_model.status import Replica, Silence
 
 log = logging.getLogger(__name__)
 

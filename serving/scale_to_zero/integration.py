@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 
-from serving.api.activation import Activation, Wish
 from serving.api.conditions import Condition
-from serving.api.scale_to_zero import IDLE_TIMEOUT, OFF, WAKE_TIMEOUT, timeout_of
+from serving.diagnosis.deployments import is_blocked
 from serving.integrations.base import Integration, Unit
 from serving.kube.kinds import SERVICE
 from serving.kube.objects import annotations_of
-from serving.render.readiness import is_blocked
-from serving.render.scale_to_zero import activated_selector
-from serving.render.view import View
+from serving.scale_to_zero.annotations import IDLE_TIMEOUT, OFF, WAKE_TIMEOUT, timeout_of
+from serving.scale_to_zero.endpoints import activated_selector
+from serving.scale_to_zero.records import Activation, Wish
+from serving.view import View
 
 CONDITION = "ScaleToZero"
 KEDA_PAUSE = "autoscaling.keda.sh/paused-replicas"

@@ -5,8 +5,8 @@ import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from salver.activator.queue import Queue, Unavailable
 from serving.kube.objects import Key
+from serving.scale_to_zero.activator.queue import Queue, Unavailable
 
 _SHUN_SECONDS = 0.25
 

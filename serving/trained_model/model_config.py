@@ -9,7 +9,9 @@ from configmap.quantity import canonical_quantity, parse_quantity
 from serving.api.containers import SERVER_CONTAINER, container_named
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.api.predictor import Predictor
-from serving.api.trained_model_list import (
+from serving.kube.objects import Manifest, annotations_of, labels_of
+from serving.render.model_config_name import model_config_name
+from serving.trained_model.model_list import (
     FILE_NAME,
     ListedModel,
     ModelListError,
@@ -17,7 +19,6 @@ from serving.api.trained_model_list import (
     format_model_list,
     parse_model_list,
 )
-from serving.kube.objects import Manifest, annotations_of, labels_of
 
 MODEL_CONFIG_LABEL = "salver.dev/model-config"
 """Lets the manager cache these ConfigMaps and no others."""
@@ -25,7 +26,6 @@ _UNMANAGED_ANNOTATION = "salver.dev/unmanaged-models"
 """Entries that had no TrainedModel when Salver took the ConfigMap over. They stay until one takes their name."""
 
 CONFIG_MAP_BYTES = 1 << 20
-_NAME_PREFIX, _NAME_SUFFIX = "modelconfig-", "-0"
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,6 @@ class Allocation:
     over_memory: frozenset[str]
     over_size: frozenset[str]
     """Models whose present version would take the ConfigMap past its limit."""
-
-
-def model_config_name(service_name: str) -> str:
-    return f"{_NAME_PREFIX}{service_name}{_NAME_SUFFIX}"
-
-
-def service_name_of(config_name: str) -> str:
-    return config_name.removeprefix(_NAME_PREFIX).removesuffix(_NAME_SUFFIX)
 
 
 def render_model_config(service: Manifest, models: Iterable[Manifest] = ()) -> Manifest:

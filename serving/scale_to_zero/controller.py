@@ -3,12 +3,9 @@
 import time
 from collections.abc import Sequence
 
-from serving.api.activation import BUSY, Activation, State, Target, Wish, claims_of
-from serving.controllers.context import Context
-from serving.controllers.scale_to_zero.leases import Leases
-from serving.controllers.scale_to_zero.moves import Move, next_move
-from serving.controllers.scale_to_zero.replicas import Replicas
-from serving.controllers.scale_to_zero.watches import Watches
+from serving.context import Context
+from serving.diagnosis.deployments import is_rolled_out, is_serving
+from serving.diagnosis.pods import is_live
 from serving.kube.client import Client
 from serving.kube.controller import Controller
 from serving.kube.kinds import SERVICE
@@ -21,9 +18,12 @@ from serving.kube.objects import (
     key_of,
     true_condition,
 )
-from serving.render.pod_trouble import is_live
-from serving.render.readiness import is_rolled_out, is_serving
-from serving.render.scale_to_zero import ACTIVATED, is_activated, render_endpoint_slice, slice_key
+from serving.scale_to_zero.endpoints import ACTIVATED, is_activated, render_endpoint_slice, slice_key
+from serving.scale_to_zero.leases import Leases
+from serving.scale_to_zero.moves import Move, next_move
+from serving.scale_to_zero.records import BUSY, Activation, State, Target, Wish, claims_of
+from serving.scale_to_zero.replicas import Replicas
+from serving.scale_to_zero.watches import Watches
 
 # Its own name keeps the planner's applies from removing the annotations that are written here.
 _FIELD_MANAGER = "salver-scale-to-zero"

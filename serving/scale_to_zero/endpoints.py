@@ -3,9 +3,9 @@
 import ipaddress
 from collections.abc import Sequence
 
-from serving.api.activation import LEASE_LABEL, Activation, Port, Target, lease_name
 from serving.kube.kinds import LEASE
 from serving.kube.objects import Key, Kind, Manifest, key_of
+from serving.scale_to_zero.records import LEASE_LABEL, Activation, Port, Target, lease_name
 
 ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 SLICE_MANAGER = {"endpointslice.kubernetes.io/managed-by": "activator.salver.dev"}

@@ -10,12 +10,12 @@ from serving.integrations.keda import Keda
 from serving.integrations.knative import Knative
 from serving.integrations.kueue import Kueue
 from serving.integrations.opentelemetry import OpenTelemetry
-from serving.integrations.scale_to_zero import ScaleToZero
 from serving.integrations.volcano import Volcano
 from serving.integrations.yunikorn import YuniKorn
 from serving.kube.kinds import DEPLOYMENT, HORIZONTAL_POD_AUTOSCALER, SERVICE
 from serving.kube.objects import Kind, Manifest
-from serving.render.view import View
+from serving.scale_to_zero.integration import ScaleToZero
+from serving.view import View
 
 _ISTIO, _GATEWAY_API, _INGRESS = Istio(), GatewayApi(), Ingress()
 _ROUTERS: dict[str, Router] = {router.name: router for router in (_ISTIO, _GATEWAY_API, _INGRESS)}

@@ -11,27 +11,26 @@ from datetime import UTC, datetime
 
 from configmap.modes import DeploymentMode
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
-from serving.api.trained_model import FINALIZER, TRAINED_MODEL
-from serving.api.trained_model_list import digest_of
+from serving.context import Context
 from serving.controllers.cached_view import watch_pods
-from serving.controllers.context import Context
-from serving.controllers.trained_model_agents import Agents
 from serving.kube.controller import Controller
 from serving.kube.errors import ApiError, Conflict, KubeError, NotFound, NotOwned
 from serving.kube.kinds import CONFIG_MAP
 from serving.kube.objects import Key, Manifest, annotations_of, controller_of, is_ready, key_of, labels_of
 from serving.render.injection.inputs import INTERNAL
-from serving.render.model_config import (
+from serving.render.model_config_name import model_config_name, service_name_of
+from serving.trained_model.agents import Agents
+from serving.trained_model.api import FINALIZER, TRAINED_MODEL
+from serving.trained_model.model_config import (
     MODEL_CONFIG_LABEL,
     Allocation,
     allocate,
     list_text,
     listed_in,
-    model_config_name,
-    service_name_of,
     update_model_config,
 )
-from serving.render.trained_model_status import Parent
+from serving.trained_model.model_list import digest_of
+from serving.trained_model.status import Parent
 
 _COMPONENT = "v1beta1Controllers"
 _CONFIG_ANNOTATION = f"{INTERNAL}configVolumeName"

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
-from serving.api.activation import ACTIVATOR_PODS
-from serving.controllers.context import Context
-from serving.controllers.scale_to_zero.policies import (
+from serving.context import Context
+from serving.kube.errors import Forbidden
+from serving.kube.kinds import NETWORK_POLICY, POD
+from serving.kube.objects import Kind, Manifest, key_of
+from serving.scale_to_zero.endpoints import ENDPOINT_SLICE, SLICE_MANAGER
+from serving.scale_to_zero.policies import (
     AUTHORIZATION_POLICY,
     MESH_ROOT,
     PEER_AUTHENTICATION,
@@ -12,10 +15,7 @@ from serving.controllers.scale_to_zero.policies import (
     mtls_obstacle,
     network_obstacle,
 )
-from serving.kube.errors import Forbidden
-from serving.kube.kinds import NETWORK_POLICY, POD
-from serving.kube.objects import Kind, Manifest, key_of
-from serving.render.scale_to_zero import ENDPOINT_SLICE, SLICE_MANAGER
+from serving.scale_to_zero.records import ACTIVATOR_PODS
 
 _MESH_KINDS = (AUTHORIZATION_POLICY, PEER_AUTHENTICATION)
 

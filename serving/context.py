@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from serving.api.labels import GRAPH_LABEL, SERVICE_LABEL
-from serving.controllers.configuration import LiveConfig
 from serving.kube.children import Family
 from serving.kube.cluster import Cluster
+from serving.live_config import LiveConfig
 
 
 def _is_kserve(field_manager: str) -> bool:

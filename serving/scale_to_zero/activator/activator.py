@@ -3,15 +3,15 @@
 import asyncio
 from functools import partial
 
-from salver.activator.claim import Claim
-from salver.activator.front import Front
-from salver.activator.queue import Queue
-from serving.api.activation import LEASE_LABEL, Target
 from serving.api.labels import GRAPH_LABEL, SERVICE_LABEL
 from serving.http.pool import Pool
 from serving.kube.cluster import Cluster
 from serving.kube.kinds import LEASE, POD
 from serving.kube.objects import Key, Manifest, is_ready, key_of, labels_of
+from serving.scale_to_zero.activator.claim import Claim
+from serving.scale_to_zero.activator.front import Front
+from serving.scale_to_zero.activator.queue import Queue
+from serving.scale_to_zero.records import LEASE_LABEL, Target
 
 _POD_LABELS = (SERVICE_LABEL, GRAPH_LABEL)
 _BY_APP = "app"

@@ -4,13 +4,13 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from salver.activator.backends import Backends
-from salver.activator.claim import Claim
-from salver.activator.queue import Queue
-from salver.activator.relay import Relay
-from serving.api.activation import Target
 from serving.http.errors import describe
 from serving.http.pool import Pool
+from serving.scale_to_zero.activator.backends import Backends
+from serving.scale_to_zero.activator.claim import Claim
+from serving.scale_to_zero.activator.queue import Queue
+from serving.scale_to_zero.activator.relay import Relay
+from serving.scale_to_zero.records import Target
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,0 @@
-"""Takes idle Deployments to zero and back. `serving.api.activation` draws the protocol."""
