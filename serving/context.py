@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from serving.api.labels import GRAPH_LABEL, SERVICE_LABEL
-from serving.kube.children import Family
+from serving.kube.children import Ownership
 from serving.kube.cluster import Cluster
 from serving.live_config import LiveConfig
 
@@ -13,7 +13,7 @@ def _is_kserve(field_manager: str) -> bool:
     return field_manager == "manager" or "kserve" in field_manager
 
 
-SERVING_FAMILY = Family(
+SERVING_OWNERSHIP = Ownership(
     group="serving.kserve.io",
     labels=(SERVICE_LABEL, GRAPH_LABEL),
     is_predecessor=_is_kserve,

@@ -44,14 +44,14 @@ INDEXES: Mapping[str, Callable[[Manifest], list[str]]] = {
 """Every way to look objects up, and the values under which an object is found."""
 
 
-class Question(Hashable, Protocol[Answer_co]):
+class Query(Hashable, Protocol[Answer_co]):
     """Something that no watch can tell, such as a Prometheus query. It is asked at most once in a pass."""
 
     async def ask(self, client: "Client") -> Answer_co: ...
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ClusterInfo:
     """What planning needs to know that is not an object."""
 
     config: Config
@@ -64,10 +64,10 @@ class Surroundings:
 
 
 class View(ABC):
-    def __init__(self, surroundings: Surroundings) -> None:
-        self.surroundings = surroundings
-        self.config = surroundings.config
-        self.now = surroundings.now
+    def __init__(self, cluster_info: ClusterInfo) -> None:
+        self.cluster_info = cluster_info
+        self.config = cluster_info.config
+        self.now = cluster_info.now
 
     @abstractmethod
     def serves(self, kind: Kind) -> bool:
@@ -78,7 +78,7 @@ class View(ABC):
         """The objects under `value` in one of `INDEXES`; none if the kind is not served."""
 
     @abstractmethod
-    def ask(self, question: Question[Answer]) -> Answer | None:
+    def ask(self, query: Query[Answer]) -> Answer | None:
         """The answer, or None where nobody can be asked."""
 
     @abstractmethod
@@ -111,9 +111,9 @@ class StaticView(View):
     """A fixed set of objects. `served` is None when every API is taken to exist."""
 
     def __init__(
-        self, surroundings: Surroundings, objects: Iterable[Manifest], served: Iterable[Kind] | None = None
+        self, cluster_info: ClusterInfo, objects: Iterable[Manifest], served: Iterable[Kind] | None = None
     ) -> None:
-        super().__init__(surroundings)
+        super().__init__(cluster_info)
         self._served = None if served is None else frozenset(served)
         self._index: dict[tuple[str, str, str, str], list[Manifest]] = {}
         for obj in objects:
@@ -127,7 +127,7 @@ class StaticView(View):
     def lookup(self, kind: Kind, index: str, value: str) -> Sequence[Manifest]:
         return self._index.get((kind.api_version, kind.name, index, value), ())
 
-    def ask(self, question: Question[Answer]) -> None:
+    def ask(self, query: Query[Answer]) -> None:
         return None
 
     def injection_inputs(self, owner: Manifest) -> Inputs:
@@ -135,7 +135,7 @@ class StaticView(View):
         return Inputs(
             self.config,
             namespace,
-            self.surroundings.manager_namespace,
+            self.cluster_info.manager_namespace,
             self.in_namespace(CLUSTER_STORAGE_CONTAINER),
             owner,
             {

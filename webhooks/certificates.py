@@ -43,7 +43,7 @@ def renew(data: Mapping[str, bytes], host: str, now: datetime, trusted: bytes = 
         renewed["ca.crt"] = _pem(authority.certificate)
 
     leaf = _usable(data.get("tls.crt", b""), data.get("tls.key", b""), now)
-    if leaf is None or not _vouches(authority.certificate, leaf.certificate, host):
+    if leaf is None or not _is_valid_for(authority.certificate, leaf.certificate, host):
         leaf = _issue(host, authority, now)
         renewed["tls.crt"], renewed["tls.key"] = _pem(leaf.certificate), _key_pem(leaf.key)
     return renewed
@@ -68,7 +68,7 @@ def _usable(certificates: bytes, key_pem: bytes, now: datetime) -> _Pair | None:
     return _Pair(certificate, key) if lasts else None
 
 
-def _vouches(authority: x509.Certificate, leaf: x509.Certificate, host: str) -> bool:
+def _is_valid_for(authority: x509.Certificate, leaf: x509.Certificate, host: str) -> bool:
     try:
         leaf.verify_directly_issued_by(authority)
         names = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value

@@ -18,7 +18,7 @@ MAX_BODY = 7 * 2**20
 """An update carries two objects, each of up to 3 MiB."""
 
 # The API server gives up after 10 s unless told otherwise, and its own message says less than ours.
-_PATIENCE = 9
+_TIMEOUT_SECONDS = 9
 
 
 class AdmissionServer:
@@ -66,7 +66,7 @@ class AdmissionServer:
         if (question := review.question()) is None:
             return allow()
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 await self._ready.wait()
                 return await self.routes[path](question)
         except ConfigError as error:

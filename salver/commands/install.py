@@ -10,7 +10,7 @@ from salver.files.writing import to_yaml
 from salver.install.bundle import CONFIG
 from salver.install.installation import FIELD_MANAGER, Installation, Wishes, carry_out, prepare, wait_until_serving
 from salver.install.options import matching, namespace_option, timeout_option
-from salver.install.waiting import Patience
+from salver.install.waiting import Deadline
 from serving.kube.client import Client
 
 
@@ -62,11 +62,11 @@ def command(
             _print_objects(installation)
             return
         _announce(installation, client.server)
-        patience = Patience(timeout, click.echo)
-        await carry_out(client, installation, patience)
+        deadline = Deadline(timeout, click.echo)
+        await carry_out(client, installation, deadline)
         click.echo(f"Applied {len(installation.apply)} objects.")
         if wait:
-            await wait_until_serving(client, installation.apply, patience)
+            await wait_until_serving(client, installation.apply, deadline)
             click.echo("Salver is ready.")
         if installation.over_kserve:
             click.echo("To return to KServe: salver migrate --back")

@@ -7,11 +7,11 @@ import click
 
 from salver.commands.options import echo_json, output_option
 from salver.connection import cluster_options, run_connected
-from salver.install import way_back
+from salver.install import revert
 from salver.install.installation import FIELD_MANAGER
 from salver.install.options import confirm, namespace_option, timeout_option, yes_option
 from salver.install.report import build_report
-from salver.install.waiting import Patience
+from salver.install.waiting import Deadline
 from serving.kube.client import Client
 
 _TROUBLE = 2
@@ -42,11 +42,11 @@ def command(
     """
 
     async def go_back(client: Client) -> None:
-        way = await way_back.prepare(client, namespace)
+        way = await revert.prepare(client, namespace)
         click.echo(f"Returning to KServe in namespace {way.namespace} of {client.server}")
         click.echo("\n".join(way.lines()))
         confirm("Go back?", yes=yes)
-        await way_back.carry_out(client, way, Patience(timeout, click.echo), click.echo)
+        await revert.carry_out(client, way, Deadline(timeout, click.echo), click.echo)
 
     if back and output == "json":
         raise click.UsageError("--back has no JSON output")
@@ -62,4 +62,4 @@ def command(
         echo_json(report.to_json())
     else:
         click.echo("\n".join(report.lines()))
-    sys.exit(1 if report.needs_a_look else 0)
+    sys.exit(1 if report.needs_review else 0)

@@ -33,20 +33,20 @@ def command(output: str) -> None:
 
 def _status(home: Home) -> Manifest:
     status: Manifest = {"home": str(home.root), "logs": str(home.logs)}
-    if not home.is_running() or (report := home.report()) is None:
+    if not home.is_running() or (run := home.run_state()) is None:
         return status | {"phase": "stopped", "failure": why_stopped(home)}
-    if report.phase != "running":
-        return status | {"phase": report.phase}
+    if run.phase != "running":
+        return status | {"phase": run.phase}
 
     async def rows(client: Client) -> list[Manifest]:
         return [await _row(client, home, resource) for resource in await list_all(client)]
 
     return status | {
-        "phase": report.phase,
+        "phase": run.phase,
         "kubeconfig": str(home.kubeconfig),
         "gateway": loopback_url(home.settings().gateway_port),
-        "metrics": f"{loopback_url(report.metrics_port)}/metrics",
-        "components": msgspec.to_builtins(report.components),
+        "metrics": f"{loopback_url(run.metrics_port)}/metrics",
+        "components": msgspec.to_builtins(run.components),
         "resources": run_locally(home, rows),
     }
 

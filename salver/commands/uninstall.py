@@ -3,15 +3,15 @@
 import click
 
 from salver.connection import cluster_options, run_connected
-from salver.install import survey
+from salver.install import discovery
 from salver.install.backup import read_backup
 from salver.install.bundle import MANAGER, describe
 from salver.install.errors import InstallError
 from salver.install.installation import FIELD_MANAGER
 from salver.install.options import confirm, namespace_option, timeout_option, yes_option
 from salver.install.removal import find_control_plane, remove
-from salver.install.sleepers import everything_awake
-from salver.install.waiting import Patience
+from salver.install.scaled_to_zero import everything_awake
+from salver.install.waiting import Deadline
 from salver.preview.report import counted
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.kube.client import Client
@@ -40,11 +40,11 @@ def command(kubeconfig: str | None, context: str | None, namespace: str | None, 
     """
 
     async def uninstall(client: Client) -> None:
-        home = namespace or await survey.find_namespace(client)
+        home = namespace or await discovery.find_namespace(client)
         manager = await client.get(DEPLOYMENT, Key(home, MANAGER)) if home else None
-        if manager and not survey.is_salver(manager):
+        if manager and not discovery.is_salver(manager):
             raise InstallError(f"the manager in namespace {home} is KServe's; `salver migrate --back` tidies up there")
-        if home and (actual := await survey.running_elsewhere(client, home)):
+        if home and (actual := await discovery.running_elsewhere(client, home)):
             raise InstallError(f"{actual}, not in {home}")
         objects = await find_control_plane(client, home) if home else []
         if not home or not objects:
@@ -52,12 +52,12 @@ def command(kubeconfig: str | None, context: str | None, namespace: str | None, 
             return
 
         click.echo(f"This removes Salver from namespace {home} of {client.server}.")
-        if services := await survey.list_if_served(client, INFERENCE_SERVICE):
+        if services := await discovery.list_if_served(client, INFERENCE_SERVICE):
             click.echo(_AFTERWARDS.format(services=counted(len(services), "InferenceService")))
         if await read_backup(client, home):
             click.echo("It does not bring KServe back; `salver migrate --back` does.")
         confirm("Uninstall?", yes=yes)
-        async with everything_awake(client, home, Patience(timeout, click.echo)):
+        async with everything_awake(client, home, Deadline(timeout, click.echo)):
             await remove(client, objects)
         for obj in objects:
             click.echo(f"Deleted {describe(obj)}")

@@ -14,7 +14,7 @@ _HEADERS = {
 
 
 @web.middleware
-async def refuse_foreigners(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def refuse_other_sites(request: web.Request, handler: Handler) -> web.StreamResponse:
     host = request.headers.get("Host", "").lower()
     name, colon, port = host.rpartition(":")
     # A site that has pointed its own name at loopback still sends that name. Any port will do, for `ssh -L`.

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from salver.console.feed import KINDS, Feed
-from salver.console.guard import add_protective_headers, refuse_foreigners
+from salver.console.guard import add_protective_headers, refuse_other_sites
 from salver.console.predict import MAX_BODY, PredictError, predict, sample_request
 from salver.why.explain import explain
 from salver.why.fetch import gather_facts
@@ -26,7 +26,7 @@ async def serve(client: Client, namespace: str | None, port: int) -> AsyncIterat
     """Yields the page's URL. Raises OSError if the port is taken."""
     feed = Feed(client, namespace)
     routes = _Routes(client, namespace, feed)
-    app = web.Application(middlewares=[refuse_foreigners, _report_failures], client_max_size=MAX_BODY)
+    app = web.Application(middlewares=[refuse_other_sites, _report_failures], client_max_size=MAX_BODY)
     app.on_response_prepare.append(add_protective_headers)
     app.add_routes(
         [

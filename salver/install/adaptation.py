@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from salver.install.bundle import CONFINED, MANAGER, PART_OF, RUNTIME_KINDS, Options, describe
+from salver.install.discovery import is_salver, main_container
 from salver.install.errors import InstallError
-from salver.install.survey import is_salver, main_container
 from serving.kube.objects import Manifest, annotations_of, labels_of
 
 _CERTIFICATES = "/tmp/k8s-webhook-server/serving-certs"

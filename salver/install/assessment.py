@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from configmap.modes import DeploymentMode, parse_mode
-from salver.install.remnants import removed_from_template
+from salver.install.removed_fields import removed_from_template
 from salver.preview.changes import Change, compare_with_live
 from salver.preview.children import PARENT_KINDS, has_pods, plan_parent, render_parent
 from salver.preview.snapshot import LiveView, Snapshot
@@ -32,7 +32,7 @@ class Impact:
         return [each for each in self.changes if each.restarts or (each.action == "delete" and has_pods(each.object))]
 
     @property
-    def needs_a_look(self) -> bool:
+    def needs_review(self) -> bool:
         return bool(self.disrupted or self.failures or self.modes or self.newly_public)
 
 
@@ -91,7 +91,7 @@ def _public_addresses(children: Iterable[Manifest], view: View) -> Iterator[str]
         elif kind == "HTTPRoute":
             hosts = spec.get("hostnames") or ["*"]
         elif kind == "VirtualService" and set(spec.get("gateways") or ()) - {MESH, view.config.ingress.local_gateway}:
-            hosts = [host for host in spec["hosts"] if not host.endswith(f".svc.{view.surroundings.cluster_domain}")]
+            hosts = [host for host in spec["hosts"] if not host.endswith(f".svc.{view.cluster_info.cluster_domain}")]
         elif kind == "Service" and has_pods(child) and labels_of(child).get(KNATIVE_VISIBILITY) != CLUSTER_LOCAL:
             kind, hosts = "Knative Service", [key_of(child).name]
         yield from (f"{host} ({kind})" for host in hosts)

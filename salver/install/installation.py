@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from salver import manifests
-from salver.install import survey, waiting
+from salver.install import discovery, waiting
 from salver.install.adaptation import Existing, adapt, config_edits, is_ours
 from salver.install.backup import render_backup
 from salver.install.bundle import CONFIG, CONFINED, MANAGER, PART_OF, Options, bundle, describe, kind_of
@@ -49,19 +49,19 @@ class Installation:
 
     @property
     def over_kserve(self) -> bool:
-        return self.manager is not None and not survey.is_salver(self.manager)
+        return self.manager is not None and not discovery.is_salver(self.manager)
 
 
 async def prepare(client: Client, wishes: Wishes) -> Installation:
     """Read the cluster and decide. Nothing is written, so a refusal leaves no trace."""
     await _refuse_old_kubernetes(client)
-    namespace = wishes.namespace or await survey.find_namespace(client) or Options.namespace
-    await survey.refuse_rivals(client, namespace)
+    namespace = wishes.namespace or await discovery.find_namespace(client) or Options.namespace
+    await discovery.refuse_other_managers(client, namespace)
     manager = await client.get(kinds.DEPLOYMENT, Key(namespace, MANAGER))
     options = _resolve(wishes, namespace, manager)
-    services = await survey.list_if_served(client, INFERENCE_SERVICE)
+    services = await discovery.list_if_served(client, INFERENCE_SERVICE)
     if options.single_namespace:
-        _refuse_stranding(services, namespace)
+        _refuse_services_elsewhere(services, namespace)
 
     crds = manifests.crds()
     for crd in crds:
@@ -69,7 +69,7 @@ async def prepare(client: Client, wishes: Wishes) -> Installation:
     objects = crds + bundle(options)
     await _refuse_without_istio(client, objects)
     live = await find_live(client, objects)
-    runtimes = await survey.list_if_served(client, CLUSTER_SERVING_RUNTIME)
+    runtimes = await discovery.list_if_served(client, CLUSTER_SERVING_RUNTIME)
     existing = Existing({describe(obj): obj for obj in live}, bool(services) or not all(map(is_ours, runtimes)))
 
     shipped_config = next(obj for obj in objects if obj["metadata"]["name"] == CONFIG)
@@ -81,7 +81,7 @@ async def prepare(client: Client, wishes: Wishes) -> Installation:
     edits = config_edits(shipped_config, config, options, update_runtimes=wishes.update_runtimes) if config else {}
     apply = adapt(objects, existing, options, update_runtimes=wishes.update_runtimes)
     applied = set(map(describe, apply))
-    if manager and not survey.is_salver(manager):
+    if manager and not discovery.is_salver(manager):
         apply.insert(0, render_backup(namespace, live))
 
     # The bindings of the other scope: the cluster-wide ones would make a single-namespace install a pretence.
@@ -91,7 +91,7 @@ async def prepare(client: Client, wishes: Wishes) -> Installation:
     return Installation(options, manager, apply, kept, edits, await find_live(client, stale), existing.ca_bundle)
 
 
-async def carry_out(client: Client, installation: Installation, patience: waiting.Patience) -> None:
+async def carry_out(client: Client, installation: Installation, deadline: waiting.Deadline) -> None:
     namespace = installation.options.namespace
     for obj in installation.apply:
         try:
@@ -103,21 +103,21 @@ async def carry_out(client: Client, installation: Installation, patience: waitin
         if installation.ca_bundle:
             await _share_authority(client, applied, installation.ca_bundle)
         if kinds.CUSTOM_RESOURCE_DEFINITION.describes(obj):
-            await patience.until_clear(partial(waiting.crd_obstacle, client, obj["metadata"]["name"]))
+            await deadline.until_clear(partial(waiting.crd_obstacle, client, obj["metadata"]["name"]))
     if installation.config_edits:
         await client.patch(kinds.CONFIG_MAP, Key(namespace, CONFIG), {"data": installation.config_edits})
     for obj in installation.delete:
         await client.delete(kind_of(obj), key_of(obj))
 
 
-async def wait_until_serving(client: Client, objects: list[Manifest], patience: waiting.Patience) -> None:
+async def wait_until_serving(client: Client, objects: list[Manifest], deadline: waiting.Deadline) -> None:
     """Until the Deployments among `objects` have rolled out, one of their managers leads and admission works."""
     deployments = [key_of(obj) for obj in objects if kinds.DEPLOYMENT.describes(obj)]
     for key in deployments:
-        await patience.until_clear(partial(waiting.rollout_obstacle, client, key))
+        await deadline.until_clear(partial(waiting.rollout_obstacle, client, key))
     namespace = deployments[0].namespace
-    await patience.until_clear(partial(waiting.leader_obstacle, client, Key(namespace, MANAGER)))
-    await patience.until_clear(partial(waiting.webhook_obstacle, client, namespace))
+    await deadline.until_clear(partial(waiting.leader_obstacle, client, Key(namespace, MANAGER)))
+    await deadline.until_clear(partial(waiting.webhook_obstacle, client, namespace))
 
 
 async def find_live(client: Client, objects: list[Manifest]) -> list[Manifest]:
@@ -126,7 +126,7 @@ async def find_live(client: Client, objects: list[Manifest]) -> list[Manifest]:
 
 
 def _resolve(wishes: Wishes, namespace: str, manager: Manifest | None) -> Options:
-    container = survey.main_container(manager) if manager and survey.is_salver(manager) else {}
+    container = discovery.main_container(manager) if manager and discovery.is_salver(manager) else {}
     installed_from = re.match(r"(.+)/manager[:@]", container.get("image", ""))
     confined = CONFINED in container.get("args", ())
     return Options(
@@ -202,7 +202,7 @@ def _refuse_foreign_certificate(existing: Existing, namespace: str) -> None:
         )
 
 
-def _refuse_stranding(services: list[Manifest], namespace: str) -> None:
+def _refuse_services_elsewhere(services: list[Manifest], namespace: str) -> None:
     if elsewhere := sorted({key_of(service).namespace for service in services} - {namespace}):
         raise InstallError(
             f"an install confined to {namespace} would abandon the InferenceServices in {', '.join(elsewhere[:10])}"

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from configmap.config import load_config
 from salver import manifests
-from salver.install import survey
+from salver.install import discovery
 from salver.install.assessment import Impact, assess
 from salver.install.bundle import CONFIG, WEBHOOK_KINDS, Options, bundle, describe
-from salver.install.custody import protection_steps
 from salver.install.errors import InstallError
+from salver.install.install_tools import protection_steps
 from salver.install.installation import find_live
 from salver.preview.changes import Change
 from salver.preview.report import counted
@@ -27,7 +27,7 @@ _SHARED = ("Namespace", "ConfigMap", "Deployment", "Service", *(kind.name for ki
 
 
 @dataclass(frozen=True)
-class Report:
+class MigrationReport:
     manager: Manifest
     impacts: list[Impact]
     problems: list[str]
@@ -36,12 +36,12 @@ class Report:
     """Lines for a shell, to run before the switch."""
 
     @property
-    def needs_a_look(self) -> bool:
-        return bool(self.problems) or any(impact.needs_a_look for impact in self.impacts)
+    def needs_review(self) -> bool:
+        return bool(self.problems) or any(impact.needs_review for impact in self.impacts)
 
     def lines(self) -> Iterator[str]:
-        namespace, image = key_of(self.manager).namespace, survey.main_container(self.manager)["image"]
-        yield f"{'Salver' if survey.is_salver(self.manager) else 'KServe'} ({image}) runs in namespace {namespace}."
+        namespace, image = key_of(self.manager).namespace, discovery.main_container(self.manager)["image"]
+        yield f"{'Salver' if discovery.is_salver(self.manager) else 'KServe'} ({image}) runs in namespace {namespace}."
         yield from (f"Problem: {problem}" for problem in self.problems)
         yield from impact_lines(self.impacts)
         if self.steps:
@@ -60,8 +60,8 @@ class Report:
         }
 
 
-async def build_report(client: Client, namespace: str | None) -> Report:
-    manager = await survey.find_manager(client, namespace)
+async def build_report(client: Client, namespace: str | None) -> MigrationReport:
+    manager = await discovery.find_manager(client, namespace)
     namespace = key_of(manager).namespace
     config = await client.get(kinds.CONFIG_MAP, Key(namespace, CONFIG))
     if config is None:
@@ -70,12 +70,12 @@ async def build_report(client: Client, namespace: str | None) -> Report:
     impacts = await assess(snapshot)
     problems = [f"Salver would not accept {error}" for error in load_config(config.get("data") or {})[1]]
     problems += [f"this report is incomplete, since you may not read {what}" for what in sorted(snapshot.unseen)]
-    steps = [] if survey.is_salver(manager) else protection_steps(await _needed_by_salver(client, namespace))
-    return Report(manager, impacts, problems, steps)
+    steps = [] if discovery.is_salver(manager) else protection_steps(await _needed_by_salver(client, namespace))
+    return MigrationReport(manager, impacts, problems, steps)
 
 
 def impact_lines(impacts: list[Impact]) -> Iterator[str]:
-    affected = [impact for impact in impacts if impact.changes or impact.needs_a_look]
+    affected = [impact for impact in impacts if impact.changes or impact.needs_review]
     for impact in affected:
         yield from ("", describe(impact.parent))
         if impact.modes:
@@ -124,5 +124,5 @@ async def _needed_by_salver(client: Client, namespace: str) -> list[Manifest]:
     shared = await find_live(client, [obj for obj in bundle(Options(namespace)) if obj["kind"] in _SHARED])
     needed = [*filter(None, crds), *shared]
     for kind in (_ISSUER, _CERTIFICATE, CLUSTER_SERVING_RUNTIME, CLUSTER_STORAGE_CONTAINER):
-        needed += await survey.list_if_served(client, kind, namespace)
+        needed += await discovery.list_if_served(client, kind, namespace)
     return needed

@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
+from salver.install.discovery import LEASE
 from salver.install.errors import InstallError
-from salver.install.survey import LEASE
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.kube import kinds
 from serving.kube.client import Client
@@ -17,12 +17,12 @@ Obstacle = Callable[[], Awaitable[str | None]]
 """What is still missing, or None."""
 
 
-class Patience:
+class Deadline:
     """One time limit for all the waits of a command."""
 
     def __init__(self, seconds: float, say: Say) -> None:
         self._seconds = seconds
-        self._deadline = time.monotonic() + seconds
+        self._ends_at = time.monotonic() + seconds
         self._say = say
 
     async def until_clear(self, obstacle: Obstacle) -> None:
@@ -35,7 +35,7 @@ class Patience:
                 found = str(error)
             if found is None:
                 return
-            if time.monotonic() > self._deadline:
+            if time.monotonic() > self._ends_at:
                 raise InstallError(f"gave up after {self._seconds:g} s: {found}. It is safe to run the command again.")
             if found != said:
                 self._say(f"  waiting: {found}")
@@ -60,9 +60,9 @@ async def rollout_obstacle(client: Client, key: Key) -> str | None:
         return None
     if failure := condition_of(deployment, "ReplicaFailure"):
         return f"Deployment {key} cannot create pods: {failure.get('message')}"
-    trouble = next(filter(None, map(_trouble_of, await _pods_of(client, deployment))), None)
+    diagnosis = next(filter(None, map(_trouble_of, await _pods_of(client, deployment))), None)
     ready = max(available - (total - updated), 0)
-    return f"Deployment {key} has {ready} of {wanted} new pods ready" + (f" ({trouble})" if trouble else "")
+    return f"Deployment {key} has {ready} of {wanted} new pods ready" + (f" ({diagnosis})" if diagnosis else "")
 
 
 async def leader_obstacle(client: Client, manager: Key) -> str | None:

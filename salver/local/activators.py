@@ -8,12 +8,12 @@ from salver.local.bootstrap import until_answered
 from serving.kube.cluster import Cluster
 from serving.kube.kinds import DEPLOYMENT, SERVICE
 from serving.kube.objects import Manifest
-from serving.scale_to_zero.records import Wish
+from serving.scale_to_zero.records import SleepPolicy
 
 
 async def deploy_when_wanted(cluster: Cluster, kubeconfig: Path) -> None:
     wanted = asyncio.Event()
-    cluster.watch(SERVICE).subscribe(lambda _old, service: wanted.set() if Wish.of(service) else None)
+    cluster.watch(SERVICE).subscribe(lambda _old, service: wanted.set() if SleepPolicy.of(service) else None)
     await wanted.wait()
     await until_answered(lambda: cluster.client.apply(DEPLOYMENT, _deployment(kubeconfig)))
 

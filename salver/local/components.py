@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from salver.local.errors import LocalError
-from salver.local.home import ComponentReport, Home, Report
+from salver.local.home import ComponentState, Home, RunState
 from salver.local.processes import spawn, terminate
 
 log = logging.getLogger(__name__)
@@ -28,9 +28,9 @@ class Component:
     """Seconds between SIGTERM and SIGKILL. Only a program that keeps state needs any."""
 
 
-async def keep_running(component: Component, home: Home, report: Report) -> None:
+async def keep_running(component: Component, home: Home, run: RunState) -> None:
     """Until cancelled. Raises LocalError if it exits while the cluster starts, or keeps exiting later."""
-    record = report.components.setdefault(component.name, ComponentReport())
+    record = run.components.setdefault(component.name, ComponentState())
     path = home.logs / f"{component.name}.log"
     crashes: list[float] = []
     while True:
@@ -43,7 +43,7 @@ async def keep_running(component: Component, home: Home, report: Report) -> None
                 raise LocalError(f"cannot start {component.name}: {error}") from error
         try:
             record.pid = process.pid
-            home.publish(report)
+            home.publish(run)
             code = await process.wait()
         finally:
             await terminate(process, component.grace)
@@ -51,7 +51,7 @@ async def keep_running(component: Component, home: Home, report: Report) -> None
         record.pid = 0
         record.last_exit = f"exited with code {code}" if code >= 0 else f"was killed by {signal.Signals(-code).name}"
         crashes = [*(crash for crash in crashes if time.monotonic() - crash < _CRASH_WINDOW), time.monotonic()]
-        if report.phase == "starting" or len(crashes) >= _MOST_CRASHES:
+        if run.phase == "starting" or len(crashes) >= _MOST_CRASHES:
             again = f", {len(crashes)} times in a minute" if len(crashes) > 1 else ""
             raise LocalError(f"{component.name} {record.last_exit}{again}. {log_tail(path)}")
         log.warning("%s %s; starting it again", component.name, record.last_exit)

@@ -48,11 +48,11 @@ def with_port(resource: Manifest, gateway_port: int | None) -> Manifest:
 
 async def locate(client: Client, resource: Manifest, home: Home) -> Endpoint | None:
     """None if the resource has no route yet, or the cluster in `home` is not running."""
-    report = home.report() if home.is_running() else None
-    route = await client.get(VIRTUAL_SERVICE, host_of(resource)) if report else None
-    if report is None or route is None:
+    run = home.run_state() if home.is_running() else None
+    route = await client.get(VIRTUAL_SERVICE, host_of(resource)) if run else None
+    if run is None or route is None:
         return None
-    return endpoint_of(route, home.settings().gateway_port, report.mesh_port)
+    return endpoint_of(route, home.settings().gateway_port, run.mesh_port)
 
 
 def endpoint_of(route: Manifest, gateway_port: int, mesh_port: int) -> Endpoint:

@@ -32,13 +32,13 @@ class Settings(_Versioned, rename="camel"):
     files_port: int = 0
 
 
-class ComponentReport(msgspec.Struct, rename="camel"):
+class ComponentState(msgspec.Struct, rename="camel"):
     pid: int = 0
     restarts: int = 0
     last_exit: str = ""
 
 
-class Report(msgspec.Struct, rename="camel"):
+class RunState(msgspec.Struct, rename="camel"):
     """The latest run. It stays after a crash, to say why."""
 
     pid: int
@@ -47,7 +47,7 @@ class Report(msgspec.Struct, rename="camel"):
     failure: str = ""
     mesh_port: int = 0
     metrics_port: int = 0
-    components: dict[str, ComponentReport] = {}
+    components: dict[str, ComponentState] = {}
 
 
 def write_atomically(path: Path, contents: bytes) -> None:
@@ -137,14 +137,14 @@ class Home:
     def save(self, settings: Settings) -> None:
         write_atomically(self._settings, msgspec.json.encode(settings))
 
-    def report(self) -> Report | None:
+    def run_state(self) -> RunState | None:
         try:
-            return msgspec.json.decode((self.run / "report.json").read_bytes(), type=Report)
+            return msgspec.json.decode((self.run / "report.json").read_bytes(), type=RunState)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
-    def publish(self, report: Report) -> None:
-        write_atomically(self.run / "report.json", msgspec.json.encode(report))
+    def publish(self, run: RunState) -> None:
+        write_atomically(self.run / "report.json", msgspec.json.encode(run))
 
     def is_running(self) -> bool:
         try:

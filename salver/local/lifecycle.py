@@ -13,7 +13,7 @@ from typing import IO
 
 from salver.local.components import log_tail
 from salver.local.errors import LocalError
-from salver.local.home import Home, Report, Settings
+from salver.local.home import Home, RunState, Settings
 from salver.local.ports import free_port, is_free
 from salver.local.processes import MARKER, sweep
 
@@ -26,7 +26,7 @@ def start(home: Home, port: int | None) -> bool:
     home.create()
     with home.lock.open("a") as lock:
         while not _take(lock):
-            if home.is_running() and (report := home.report()) and report.phase in ("starting", "running"):
+            if home.is_running() and (run := home.run_state()) and run.phase in ("starting", "running"):
                 if port not in (None, current := home.settings().gateway_port):
                     raise LocalError(f"the cluster is running on port {current}. To move it, run `salver down` first.")
                 return False
@@ -51,17 +51,17 @@ def start(home: Home, port: int | None) -> bool:
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
-        home.publish(Report(supervisor.pid, step="Starting the cluster"))
+        home.publish(RunState(supervisor.pid, step="Starting the cluster"))
     return True
 
 
-def wait_until_running(home: Home, on_step: Callable[[str], object]) -> Report:
+def wait_until_running(home: Home, on_step: Callable[[str], object]) -> RunState:
     while True:
         require_alive(home)
-        if report := home.report():
-            if report.phase == "running":
-                return report
-            on_step(report.step)
+        if run := home.run_state():
+            if run.phase == "running":
+                return run
+            on_step(run.step)
         time.sleep(0.03)
 
 
@@ -77,10 +77,10 @@ def require_alive(home: Home) -> None:
 
 def why_stopped(home: Home) -> str:
     """For a cluster that is not running. Empty if it was asked to stop."""
-    report = home.report()
-    if report is None or report.phase == "stopped":
-        return report.failure if report else ""
-    return f"its supervisor (process {report.pid}) died. {log_tail(home.logs / 'supervisor.log')}"
+    run = home.run_state()
+    if run is None or run.phase == "stopped":
+        return run.failure if run else ""
+    return f"its supervisor (process {run.pid}) died. {log_tail(home.logs / 'supervisor.log')}"
 
 
 def stop(home: Home) -> bool:
@@ -90,9 +90,9 @@ def stop(home: Home) -> bool:
     was_running = home.is_running()
     deadline, asked = time.monotonic() + _STOP_SECONDS, False
     while home.is_running() and time.monotonic() < deadline:
-        if not asked and (report := home.report()):
+        if not asked and (run := home.run_state()):
             with contextlib.suppress(ProcessLookupError):
-                os.kill(report.pid, signal.SIGTERM)
+                os.kill(run.pid, signal.SIGTERM)
             asked = True
         time.sleep(0.03)
     while sweep(home.settings().id) and time.monotonic() < deadline + 5:

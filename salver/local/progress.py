@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from salver.local.resources import pod_label
 from serving.api.inference_service import INFERENCE_SERVICE, is_stopped
-from serving.diagnosis.pods import CANNOT_START, CRASHED, OUT_OF_MEMORY, is_live, trouble_among
+from serving.diagnosis.pods import CANNOT_START, CRASHED, OUT_OF_MEMORY, diagnose_pods, is_live
 from serving.kube.objects import (
     Manifest,
     annotations_of,
@@ -84,12 +84,12 @@ def _model_progress(model: Manifest, ready: Manifest, pods: Sequence[Manifest]) 
 
 
 def _pods_progress(unready: Sequence[Manifest], message: str) -> Progress:
-    troubles = [(trouble, pod) for pod in unready if (trouble := trouble_among([pod]))]
-    for trouble, pod in troubles:
-        if not trouble.fatal and trouble.reason not in _FATAL and not _mount_failure(pod):
-            return Progress(State.WORKING, trouble.message)
-    for trouble, pod in troubles:
-        return Progress(State.IDLE, _mount_failure(pod) or trouble.message)
+    diagnoses = [(diagnosis, pod) for pod in unready if (diagnosis := diagnose_pods([pod]))]
+    for diagnosis, pod in diagnoses:
+        if not diagnosis.fatal and diagnosis.reason not in _FATAL and not _mount_failure(pod):
+            return Progress(State.WORKING, diagnosis.message)
+    for diagnosis, pod in diagnoses:
+        return Progress(State.IDLE, _mount_failure(pod) or diagnosis.message)
     return Progress(State.IDLE, message)
 
 

@@ -22,7 +22,7 @@ from salver.local.errors import LocalError
 from salver.local.gateway.backends import CLUSTER_DOMAIN
 from salver.local.gateway.gateway import Gateway
 from salver.local.gateway.traefik import Traefik
-from salver.local.home import Home, Report, loopback_url
+from salver.local.home import Home, RunState, loopback_url
 from salver.local.model_files import files_application
 from salver.local.node.node import Node
 from salver.local.node.server import node_application, node_tls
@@ -43,7 +43,7 @@ class Supervisor:
         self._home = home
         self._settings = home.settings()
         self._control_plane = ControlPlane(home.control_plane, CLUSTER.fetch(), self._settings.api_port)
-        self._report = Report(os.getpid(), mesh_port=free_port(), metrics_port=free_port())
+        self._run = RunState(os.getpid(), mesh_port=free_port(), metrics_port=free_port())
         self._stop = asyncio.Event()
         self._parts = contextlib.AsyncExitStack()
 
@@ -55,23 +55,21 @@ class Supervisor:
             async with self._parts:
                 starting = asyncio.create_task(self._guard(self._start_in_time()))
                 await self._stop.wait()
-                self._report.phase = "stopping"
-                self._home.publish(self._report)
+                self._run.phase = "stopping"
+                self._home.publish(self._run)
                 await _cancel(starting)
         finally:
             sweep(self._settings.id)
-            self._report.phase = "stopped"
-            self._home.publish(self._report)
+            self._run.phase = "stopped"
+            self._home.publish(self._run)
 
     async def _start_in_time(self) -> None:
         try:
             await asyncio.wait_for(self._start(), _START_SECONDS)
         except TimeoutError:
-            raise LocalError(
-                f"{self._report.step} took over {_START_SECONDS} s. Logs are in {self._home.logs}."
-            ) from None
-        self._report.phase = "running"
-        self._home.publish(self._report)
+            raise LocalError(f"{self._run.step} took over {_START_SECONDS} s. Logs are in {self._home.logs}.") from None
+        self._run.phase = "running"
+        self._home.publish(self._run)
 
     async def _start(self) -> None:
         plane = self._control_plane
@@ -80,7 +78,7 @@ class Supervisor:
         self._launch(Component("etcd", plane.etcd(), grace=5))
         await _listening(plane.etcd_port)
         self._launch(Component("kube-apiserver", plane.api_server()))
-        ports = (self._settings.gateway_port, self._report.mesh_port, self._report.metrics_port)
+        ports = (self._settings.gateway_port, self._run.mesh_port, self._run.metrics_port)
         traefik = Traefik(plane.binaries, self._home.run / "gateway", *ports)
         self._launch(Component("traefik", traefik.command()))
         await self._serve(files_application(self._settings), self._settings.files_port)
@@ -113,7 +111,7 @@ class Supervisor:
         await self._serve(node_application(node), port, node_tls(self._control_plane.pki))
         await node.register(port)
         self._keep(node.run())
-        self._parts.callback(node.hurry, _POD_GRACE_SECONDS)
+        self._parts.callback(node.limit_grace, _POD_GRACE_SECONDS)
         self._keep(activators.deploy_when_wanted(cluster, self._control_plane.kubeconfig("system")))
         await node.wait_reported()
         await gateway.settle()
@@ -144,7 +142,7 @@ class Supervisor:
         await web.TCPSite(runner, LOOPBACK, port, ssl_context=tls).start()
 
     def _launch(self, component: Component) -> None:
-        self._keep(keep_running(component, self._home, self._report))
+        self._keep(keep_running(component, self._home, self._run))
 
     def _keep(self, part: Coroutine[Any, Any, None]) -> None:
         self._parts.push_async_callback(_cancel, asyncio.create_task(self._guard(part)))
@@ -157,13 +155,13 @@ class Supervisor:
             log.exception("Stopping the cluster")
             expected = isinstance(error, LocalError | KubeError | OSError)
             failure = str(error) if expected else f"the supervisor failed; see {self._home.logs / 'supervisor.log'}"
-            self._report.failure = self._report.failure or failure
+            self._run.failure = self._run.failure or failure
             self._stop.set()
 
     def _step(self, step: str) -> None:
         log.info(step)
-        self._report.step = step
-        self._home.publish(self._report)
+        self._run.step = step
+        self._home.publish(self._run)
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

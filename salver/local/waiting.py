@@ -34,7 +34,7 @@ async def wait_until_ready(
     """Returns the resources as they are in the end, less any that were deleted meanwhile."""
     uids = {resource["metadata"]["uid"] for resource in resources}
     began = time.monotonic()
-    patience = _Patience(began)
+    timer = _FailureTimer(began)
     while True:
         require_alive(home)
         asked = time.monotonic()
@@ -50,7 +50,7 @@ async def wait_until_ready(
         except Unreachable:
             pending = []
         if pending:
-            patience.judge(pending, time.monotonic())
+            timer.judge(pending, time.monotonic())
             resource, progress = min(pending, key=lambda each: each[1].state != State.WORKING)
             others = f" (and {len(pending) - 1} more)" if len(pending) > 1 else ""
             on_progress(f"{title_of(resource)}{others}: {progress.message or 'Waiting.'}")
@@ -68,7 +68,7 @@ async def is_routed(client: Client, home: Home) -> bool:
     return all(loaded.get(route["metadata"]["uid"], 0) >= route["metadata"]["generation"] for route in routes)
 
 
-class _Patience:
+class _FailureTimer:
     def __init__(self, began: float) -> None:
         self._last_work = began
         self._deadlines: dict[str, float] = {}

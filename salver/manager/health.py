@@ -50,7 +50,7 @@ def _prober(checks: Mapping[str, Check]) -> Callable[[web.Request], Awaitable[we
 
 
 @dataclass(frozen=True)
-class Patience:
+class ProgressLimits:
     inactivity: float
     failing: float
     startup: float
@@ -62,13 +62,13 @@ class Progress:
     So neither an idle cluster nor a bad object, whose retries wait outside the queue, can restart the manager.
     """
 
-    def __init__(self, controller: Controller, patience: Patience, clock: Clock = time.monotonic) -> None:
+    def __init__(self, controller: Controller, limits: ProgressLimits, clock: Clock = time.monotonic) -> None:
         self._controller = controller
-        self._patience = patience
+        self._limits = limits
         self._clock = clock
         self._ended: float | None = None
         self._succeeded = 0.0
-        self._failing_limit = patience.startup
+        self._failing_limit = limits.startup
         controller.observers.append(self._observe)
 
     def start(self) -> None:
@@ -80,8 +80,8 @@ class Progress:
         if self._ended is None or waiting is None:
             return None
         now = self._clock()
-        if now - max(waiting, self._ended) > self._patience.inactivity:
-            return f"work is waiting, and no reconcile has ended for {self._patience.inactivity:g}s"
+        if now - max(waiting, self._ended) > self._limits.inactivity:
+            return f"work is waiting, and no reconcile has ended for {self._limits.inactivity:g}s"
         if now - max(waiting, self._succeeded) > self._failing_limit:
             return f"work is waiting, and no reconcile has succeeded for {self._failing_limit:g}s"
         return None
@@ -89,4 +89,4 @@ class Progress:
     def _observe(self, _: Attempt, outcome: Outcome) -> None:
         self._ended = self._clock()
         if outcome in (Outcome.SUCCESS, Outcome.REQUEUE_AFTER):
-            self._succeeded, self._failing_limit = self._ended, self._patience.failing
+            self._succeeded, self._failing_limit = self._ended, self._limits.failing

@@ -14,13 +14,13 @@ from uuid import uuid4
 from salver.manager.access import Access
 from salver.manager.frameworks import wire
 from salver.manager.gates import RECONCILE_ON_CONFIG_CHANGE, enabled_gates
-from salver.manager.health import Check, Patience, Progress, probe_application
+from salver.manager.health import Check, Progress, ProgressLimits, probe_application
 from salver.manager.options import Options
 from salver.manager.servers import CannotStart, listen, metrics_application
 from salver.manager.settings import cluster_domain
 from salver.manager.snapshot import take_snapshot
 from salver.manager.telemetry import build_registry
-from serving.context import SERVING_FAMILY, Context
+from serving.context import SERVING_OWNERSHIP, Context
 from serving.flags import Address
 from serving.kube.client import Client
 from serving.kube.cluster import Cluster
@@ -56,7 +56,7 @@ class Manager:
         self.options = options
         self.clients = clients
         self.gates = enabled_gates(dict(options.feature_gates))
-        self.cluster = Cluster(clients.reconciling, SERVING_FAMILY, options.namespaces, events=clients.housekeeping)
+        self.cluster = Cluster(clients.reconciling, SERVING_OWNERSHIP, options.namespaces, events=clients.housekeeping)
         self.context = Context(
             self.cluster,
             LiveConfig(self.cluster, options.namespace, announce_edits=RECONCILE_ON_CONFIG_CHANGE in self.gates),
@@ -73,8 +73,8 @@ class Manager:
         self._synced = asyncio.Event()
         self._admitting = False
         self.admission = AdmissionServer(self.wiring.routes, self._synced)
-        patience = Patience(options.max_inactivity, options.max_failing_time, options.max_startup_time)
-        self._progress = {each.name: Progress(each, patience) for each in self.controllers}
+        limits = ProgressLimits(options.max_inactivity, options.max_failing_time, options.max_startup_time)
+        self._progress = {each.name: Progress(each, limits) for each in self.controllers}
 
     def snapshot(self) -> Manifest:
         return take_snapshot(self.context, self.controllers, self.leading)
@@ -184,7 +184,9 @@ class Manager:
             ) from None
         for cache in self.cluster.informers:
             # One of our own kinds may be absent, but to be forbidden it is a fault of the install.
-            needed = cache.kind.group == SERVING_FAMILY.group and (cache.kind.namespaced or not self.options.namespaces)
+            needed = cache.kind.group == SERVING_OWNERSHIP.group and (
+                cache.kind.namespaced or not self.options.namespaces
+            )
             if needed and isinstance(cache.last_error, Forbidden):
                 raise CannotStart(str(cache.last_error))
         config = self.context.config

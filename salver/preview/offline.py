@@ -12,7 +12,7 @@ from salver.preview.findings import Finding
 from serving.api.problems import Problem
 from serving.kube.objects import Key, Kind, Manifest, key_of
 from serving.trained_model.api import TRAINED_MODEL
-from serving.view import StaticView, Surroundings
+from serving.view import ClusterInfo, StaticView
 
 MANAGER_NAMESPACE = "kserve"
 
@@ -45,8 +45,8 @@ class OfflineCluster:
         return self.objects.get((kind.name, namespace), {})
 
     def view(self) -> StaticView:
-        surroundings = Surroundings(self.config, datetime.now(UTC), self.manager_namespace)
-        return StaticView(surroundings, self.all_objects())
+        cluster_info = ClusterInfo(self.config, datetime.now(UTC), self.manager_namespace)
+        return StaticView(cluster_info, self.all_objects())
 
     def all_objects(self) -> list[Manifest]:
         return [obj for named in self.objects.values() for obj in named.values()]

@@ -34,7 +34,7 @@ class Proposal:
         self.findings: list[Finding] = []
         self._snapshot = snapshot
         self._namespace = namespace
-        self._surroundings = snapshot.surroundings
+        self._cluster_info = snapshot.cluster_info
         self._proposed: dict[tuple[Kind, Key], Manifest] = {}
         self._effects: dict[tuple[Kind, Key], Effect] = {}
 
@@ -46,7 +46,7 @@ class Proposal:
             elif problem := misnamed_kind(document.object):
                 self.findings.append(Finding.of(document, problem))
 
-        proposed = StaticView(self._surroundings, self._proposed.values())
+        proposed = StaticView(self._cluster_info, self._proposed.values())
         for (kind, key), stored in (await self._affected()).items():
             children = await self._compare(stored, self._proposed.get((kind, key)) or stored or {}, proposed)
             if children.changes or (kind, key) in self._effects:
@@ -64,7 +64,7 @@ class Proposal:
         is_ours = kind not in SUPPORTING_KINDS or is_config_map(sent)
         stored = await self._snapshot.get(kind, key) if is_ours else None
         applied = as_applied(stored, sent) if stored else sent
-        verdict = admit(kind, applied, self._surroundings.config, stored, await self._peers(kind, key.namespace))
+        verdict = admit(kind, applied, self._cluster_info.config, stored, await self._peers(kind, key.namespace))
         self.findings += [Finding.of(document, problem) for problem in verdict.problems]
         if (new := verdict.stored) is None:
             return
@@ -73,10 +73,10 @@ class Proposal:
             new = new | {"metadata": new["metadata"] | {"generation": generation}, "status": stored.get("status", {})}
         self._proposed[kind, key] = new
         if is_ours:
-            own = between(_essence(stored), _essence(new)) if stored else Change(None, _essence(new))
+            own = between(_user_fields(stored), _user_fields(new)) if stored else Change(None, _user_fields(new))
             self._effects[kind, key] = Effect(kind, key, own)
-        if is_config_map(new) and key.namespace == self._surroundings.manager_namespace:
-            self._surroundings = replace(self._surroundings, config=config_of(new))
+        if is_config_map(new) and key.namespace == self._cluster_info.manager_namespace:
+            self._cluster_info = replace(self._cluster_info, config=config_of(new))
 
     async def _peers(self, kind: Kind, namespace: str) -> list[Manifest]:
         if kind not in (SERVING_RUNTIME, CLUSTER_SERVING_RUNTIME):
@@ -106,7 +106,7 @@ class Proposal:
         return affected
 
 
-def _essence(obj: Manifest) -> Manifest:
+def _user_fields(obj: Manifest) -> Manifest:
     """What a user writes of an object."""
     annotations = {key: value for key, value in annotations_of(obj).items() if key != LAST_APPLIED}
     namespace, name = key_of(obj)

@@ -14,7 +14,7 @@ from serving.kube.errors import Forbidden, NotFound
 from serving.kube.kinds import CONFIG_MAP, POD
 from serving.kube.objects import Key, Kind, Manifest, key_of
 from serving.render.injection.inputs import Inputs, NotFetched
-from serving.view import Answer, Question, StaticView, Surroundings, View
+from serving.view import Answer, ClusterInfo, Query, StaticView, View
 
 T = TypeVar("T")
 
@@ -22,8 +22,8 @@ T = TypeVar("T")
 class Snapshot:
     """Each kind is listed once, when a plan first needs it. For what the user may not read, `assumed` stands in."""
 
-    def __init__(self, client: Client, surroundings: Surroundings, assumed: Iterable[Manifest], *, whole: bool) -> None:
-        self.surroundings = surroundings
+    def __init__(self, client: Client, cluster_info: ClusterInfo, assumed: Iterable[Manifest], *, whole: bool) -> None:
+        self.cluster_info = cluster_info
         self.unseen: set[str] = set()
         self._client = client
         self._whole = whole
@@ -51,7 +51,7 @@ class Snapshot:
             found, lack = None, "forbidden"
         given = next((obj for obj in assumed if CONFIG_MAP.describes(obj) and key_of(obj).name == key.name), None)
         config = config_of(found or given or manifests.config_map())
-        snapshot = cls(client, Surroundings(config, datetime.now(UTC), manager_namespace), assumed, whole=whole)
+        snapshot = cls(client, ClusterInfo(config, datetime.now(UTC), manager_namespace), assumed, whole=whole)
         if found is None:
             snapshot.unseen.add(f"the ConfigMap {key} ({lack})")
         return snapshot
@@ -125,7 +125,7 @@ class Snapshot:
                 f"{kind} in {scope}" if scope else f"{kind} in all namespaces" if kind.namespaced else str(kind)
             )
             items = [obj for obj in self._assumed if kind.describes(obj) and scope in ("", key_of(obj).namespace)]
-        self._items[kind, scope], self._lists[kind, scope] = items, StaticView(self.surroundings, items)
+        self._items[kind, scope], self._lists[kind, scope] = items, StaticView(self.cluster_info, items)
 
 
 class _NotRead(Exception):
@@ -137,10 +137,10 @@ class LiveView(View):
     """One namespace of a snapshot. Objects in `proposed` take the place of the live ones. Plan through `run`."""
 
     def __init__(self, snapshot: Snapshot, namespace: str, proposed: StaticView | None = None) -> None:
-        super().__init__(proposed.surroundings if proposed else snapshot.surroundings)
+        super().__init__(proposed.cluster_info if proposed else snapshot.cluster_info)
         self._snapshot = snapshot
         self._namespace = namespace
-        self._proposed = proposed or StaticView(self.surroundings, ())
+        self._proposed = proposed or StaticView(self.cluster_info, ())
 
     async def run(self, planner: Callable[[], T]) -> T:
         return await self._snapshot.run(planner, self._namespace)
@@ -157,10 +157,10 @@ class LiveView(View):
         kept = [obj for obj in live if self._proposed.get(kind, key_of(obj)) is None]
         return [*kept, *self._proposed.lookup(kind, index, value)]
 
-    def ask(self, question: Question[Answer]) -> None:
+    def ask(self, query: Query[Answer]) -> None:
         return None
 
     def injection_inputs(self, owner: Manifest) -> Inputs:
         objects = self._snapshot.fetched_in(self._namespace) | dict(self._proposed.injection_inputs(owner).objects)
-        containers, home = self.in_namespace(CLUSTER_STORAGE_CONTAINER), self.surroundings.manager_namespace
+        containers, home = self.in_namespace(CLUSTER_STORAGE_CONTAINER), self.cluster_info.manager_namespace
         return Inputs(self.config, self._namespace, home, containers, owner, objects, complete=False)

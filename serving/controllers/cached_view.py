@@ -15,7 +15,7 @@ from serving.kube.objects import Key, Kind, Manifest, key_of
 from serving.plan.registry import CHILD_KINDS, CORE_KINDS
 from serving.render.injection.initializer import GLOBAL_CA_BUNDLE
 from serving.render.injection.inputs import Inputs, NotFetched
-from serving.view import INDEXES, Answer, Parsed, Question, Surroundings, View
+from serving.view import INDEXES, Answer, ClusterInfo, Parsed, Query, View
 
 T = TypeVar("T")
 
@@ -117,7 +117,7 @@ class CachedView(View):
     def __init__(self, sources: Sources, reader: Key) -> None:
         context = sources.context
         super().__init__(
-            Surroundings(
+            ClusterInfo(
                 context.config.current,
                 datetime.now(UTC),
                 context.namespace,
@@ -130,7 +130,7 @@ class CachedView(View):
         self._sources = sources
         self._reader = reader
         self._client = context.cluster.client
-        self._answers: dict[Question[Any], Any] = {}
+        self._answers: dict[Query[Any], Any] = {}
         self._fetched: dict[tuple[Kind, str], Manifest | None] = {}
         sources.forget(reader)
 
@@ -166,13 +166,13 @@ class CachedView(View):
         # By owner, which pruning reads anyway: a topic for each child's name would double the bookkeeping.
         return next((child for child in self.owned_by(kind, owner) if key_of(child).name == name), None)
 
-    def ask(self, question: Question[Answer]) -> Answer:
+    def ask(self, query: Query[Answer]) -> Answer:
         async def answer() -> None:
-            self._answers[question] = await question.ask(self._client)
+            self._answers[query] = await query.ask(self._client)
 
-        if question not in self._answers:
+        if query not in self._answers:
             raise _NotYet(answer)
-        return cast(Answer, self._answers[question])
+        return cast(Answer, self._answers[query])
 
     def parse(self, type_: type[Parsed], obj: Manifest) -> Parsed:
         uid = obj["metadata"]["uid"]
@@ -182,7 +182,7 @@ class CachedView(View):
 
     def injection_inputs(self, owner: Manifest) -> Inputs:
         containers = self.in_namespace(CLUSTER_STORAGE_CONTAINER)
-        namespace, manager_namespace = key_of(owner).namespace, self.surroundings.manager_namespace
+        namespace, manager_namespace = key_of(owner).namespace, self.cluster_info.manager_namespace
         return Inputs(self.config, namespace, manager_namespace, containers, owner, self._fetched, complete=False)
 
     def _synced(self, kind: Kind, key: Key | None = None) -> Informer:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from serving.api.conditions import Condition
-from serving.diagnosis.pods import FATAL, Trouble, is_live, trouble_among
+from serving.diagnosis.pods import FATAL, Diagnosis, diagnose_pods, is_live
 from serving.kube.objects import Manifest, condition_of, key_of, labels_of
 
 DEPLOYING = "Deploying"
@@ -23,34 +23,34 @@ def deployment_readiness(deployment: Manifest | None, pods: Sequence[Manifest]) 
         Condition.from_json(condition_of(deployment, type_) or {}).as_type("Ready")
         for type_ in ("Available", "Progressing", "ReplicaFailure")
     )
-    trouble = _newest_trouble(deployment, pods)
+    diagnosis = _diagnose_newest(deployment, pods)
     if not is_observed(deployment):
         # A failure on record may belong to the template before this one. But a change of scale mends nothing.
-        was_failing = refused.is_true or progressing.status == "False" or (trouble and trouble.fatal)
+        was_failing = refused.is_true or progressing.status == "False" or (diagnosis and diagnosis.fatal)
         return available if available.is_true and not was_failing else _deploying(deployment)
 
     if refused.is_true:
         return _not_ready(refused.reason, refused.message)
-    if trouble and trouble.fatal:
+    if diagnosis and diagnosis.fatal:
         aside = "\nPods of the previous revision still serve." if is_serving(deployment) else ""
-        return _not_ready(trouble.reason, trouble.message + aside)
+        return _not_ready(diagnosis.reason, diagnosis.message + aside)
     if progressing.status == "False":
-        return _not_ready(progressing.reason, f"{progressing.message} {trouble.message if trouble else ''}".strip())
+        return _not_ready(progressing.reason, f"{progressing.message} {diagnosis.message if diagnosis else ''}".strip())
     if available.status == "False":
-        return _not_ready(trouble.reason, trouble.message) if trouble else available
+        return _not_ready(diagnosis.reason, diagnosis.message) if diagnosis else available
     return available if available.is_true else _deploying(deployment)
 
 
-def rollout_trouble(deployment: Manifest, pods: Sequence[Manifest]) -> Trouble | None:
+def diagnose_rollout(deployment: Manifest, pods: Sequence[Manifest]) -> Diagnosis | None:
     """What is wrong with the pods of the Deployment's current template."""
-    return _newest_trouble(deployment, pods) if is_observed(deployment) else None
+    return _diagnose_newest(deployment, pods) if is_observed(deployment) else None
 
 
-def _newest_trouble(deployment: Manifest, pods: Sequence[Manifest]) -> Trouble | None:
+def _diagnose_newest(deployment: Manifest, pods: Sequence[Manifest]) -> Diagnosis | None:
     current = [pod for pod in pods if is_live(pod)]
     if named := _NEWEST_REPLICA_SET.search((condition_of(deployment, "Progressing") or {}).get("message") or ""):
         current = [pod for pod in current if labels_of(pod).get("pod-template-hash") == named[1]]
-    return trouble_among(current)
+    return diagnose_pods(current)
 
 
 def is_blocked(readiness: Condition) -> bool:

@@ -17,7 +17,7 @@ _LONGEST_MESSAGE = 1500
 
 
 @dataclass(frozen=True)
-class Trouble:
+class Diagnosis:
     reason: str
     message: str
     exit_code: int | None = None
@@ -33,36 +33,36 @@ def is_live(pod: Manifest) -> bool:
     return not pod["metadata"].get("deletionTimestamp") and (pod.get("status") or {}).get("phase") != "Failed"
 
 
-def trouble_among(pods: Iterable[Manifest]) -> Trouble | None:
-    """The most telling trouble of pods made from one template; none if any is Ready, which clears the template."""
+def diagnose_pods(pods: Iterable[Manifest]) -> Diagnosis | None:
+    """The most telling diagnosis of pods made from one template; none if any is Ready, which clears the template."""
     ordered = sorted(pods, key=lambda pod: (pod["metadata"].get("creationTimestamp", ""), key_of(pod)), reverse=True)
     if any(map(is_ready, ordered)):
         return None
-    return max(map(_trouble, ordered), key=lambda trouble: trouble.fatal, default=None)
+    return max(map(diagnose_pod, ordered), key=lambda diagnosis: diagnosis.fatal, default=None)
 
 
-def _trouble(pod: Manifest) -> Trouble:
+def diagnose_pod(pod: Manifest) -> Diagnosis:
     name, status = key_of(pod).name, pod.get("status") or {}
     scheduled = condition_of(pod, "PodScheduled") or {}
     if scheduled.get("status") == "False":
         reason = scheduled.get("reason") or "Unschedulable"
-        return Trouble(reason, f"Pod {name} is not scheduled: {scheduled.get('message') or reason}")
+        return Diagnosis(reason, f"Pod {name} is not scheduled: {scheduled.get('message') or reason}")
 
     containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
     for container in containers:
-        if trouble := _failure(name, container):
-            return trouble
+        if diagnosis := _failure(name, container):
+            return diagnosis
     if any(each["name"] == _INITIALIZER and "running" in (each.get("state") or {}) for each in containers):
-        return Trouble(DOWNLOADING, f"Pod {name} is downloading the model.")
-    return Trouble("Starting", f"Pod {name} is starting, and has not passed its readiness probe yet.")
+        return Diagnosis(DOWNLOADING, f"Pod {name} is downloading the model.")
+    return Diagnosis("Starting", f"Pod {name} is starting, and has not passed its readiness probe yet.")
 
 
-def _failure(pod: str, container: Manifest) -> Trouble | None:
+def _failure(pod: str, container: Manifest) -> Diagnosis | None:
     state = container.get("state") or {}
     subject = f"Container {container['name']} of pod {pod}"
     waiting = state.get("waiting") or {}
     if waiting.get("reason") not in _ORDINARY_WAITS:
-        return Trouble(CANNOT_START, f"{subject} cannot start ({waiting['reason']}): {waiting.get('message', '')}")
+        return Diagnosis(CANNOT_START, f"{subject} cannot start ({waiting['reason']}): {waiting.get('message', '')}")
     if container.get("ready"):
         return None
 
@@ -70,11 +70,11 @@ def _failure(pod: str, container: Manifest) -> Trouble | None:
     ended = state.get("terminated") or (container.get("lastState") or {}).get("terminated") or {}
     code = ended.get("exitCode")
     if ended.get("reason") == "OOMKilled":
-        return Trouble(OUT_OF_MEMORY, f"{subject} ran out of memory. Raise its resources.limits.memory.", code)
+        return Diagnosis(OUT_OF_MEMORY, f"{subject} ran out of memory. Raise its resources.limits.memory.", code)
     if code:
         said = (ended.get("message") or "").strip()[-_LONGEST_MESSAGE:]
         advice = f"See: kubectl logs {pod} -c {container['name']} --previous"
-        return Trouble(CRASHED, f"{subject} exited with code {code}: {said or advice}", code)
+        return Diagnosis(CRASHED, f"{subject} exited with code {code}: {said or advice}", code)
     if waiting.get("reason") == "CrashLoopBackOff":
-        return Trouble(CRASHED, f"{subject} keeps exiting. See: kubectl logs {pod} -c {container['name']} --previous")
+        return Diagnosis(CRASHED, f"{subject} keeps exiting. See: kubectl logs {pod} -c {container['name']} --previous")
     return None

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 PODS_SCHEDULED = "PodsScheduled"
 
 _SCALING_UP = "TriggeredScaleUp"
-_EVENT_PATIENCE = 2
+_EVENT_TIMEOUT = 2
 # Events are not watched, since a cluster has far too many. The verdict comes soon, and seldom changes later.
 _POLL_SECONDS = (10, 120)
 
@@ -74,7 +74,7 @@ class _Verdict:
     async def ask(self, client: "Client") -> Manifest | None:
         fields = f"involvedObject.uid={self.uid},source=cluster-autoscaler"
         try:
-            async with asyncio.timeout(_EVENT_PATIENCE):
+            async with asyncio.timeout(_EVENT_TIMEOUT):
                 events = await client.list(EVENT, self.namespace, fields=fields)
         except (KubeError, TimeoutError):
             return None

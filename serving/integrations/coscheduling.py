@@ -17,7 +17,7 @@ class Coscheduling(GangScheduler):
     name = "coscheduling"
     children = (POD_GROUP,)
 
-    def enlist(self, gang: Gang, queue: str, view: View) -> None:
+    def add_gang(self, gang: Gang, queue: str, view: View) -> None:
         # The plugin can be part of any profile, so a predictor that names a scheduler keeps it.
         scheduler = gang.unit.workload.pod_spec.get("schedulerName") or DEFAULT_SCHEDULER
         if scheduler == DEFAULT_SCHEDULER:

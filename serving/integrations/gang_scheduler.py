@@ -20,7 +20,7 @@ class GangScheduler(Integration, ABC):
     """Places a head and its workers all at once, or not at all. `children` is its kind of group, if it has one."""
 
     @abstractmethod
-    def enlist(self, gang: Gang, queue: str, view: View) -> None:
+    def add_gang(self, gang: Gang, queue: str, view: View) -> None:
         """Hand the gang's pods to the scheduler, and add their group to the unit."""
 
     @abstractmethod
@@ -42,7 +42,7 @@ class GangScheduler(Integration, ABC):
         if choice.scheduler != self.name:
             return
         gang = Gang.of(unit, *choice)
-        self.enlist(gang, choice.queue, view)
+        self.add_gang(gang, choice.queue, view)
         gang.replace_whole()
         annotations = unit.deployment["metadata"]["annotations"]
         annotations |= {GANG_SCHEDULER: self.name} | ({GANG_QUEUE: choice.queue} if choice.queue else {})

@@ -22,9 +22,9 @@ class Istio(Router):
 
     def routes(self, exposure: Exposure, view: View) -> list[Manifest]:
         if not exposure.is_private(view.config):
-            return [render_virtual_service(exposure, view.config.salver.istio_gateway, view.surroundings)]
+            return [render_virtual_service(exposure, view.config.salver.istio_gateway, view.cluster_info)]
         # A private service answers at its own Service, with or without Istio.
-        return [render_virtual_service(exposure, None, view.surroundings)] if view.serves(VIRTUAL_SERVICE) else []
+        return [render_virtual_service(exposure, None, view.cluster_info)] if view.serves(VIRTUAL_SERVICE) else []
 
     def obstacle(self, exposure: Exposure, routes: Sequence[Manifest], view: View) -> Condition | None:
         if exposure.is_private(view.config) or self.has_gateway(view):
@@ -41,7 +41,7 @@ class Istio(Router):
         ingress = view.config.ingress
         if exposure.is_private(view.config):
             namespace = key_of(exposure.owner).namespace
-            return f"http://{local_host(exposure.entry.service, namespace, view.surroundings.cluster_domain)}"
+            return f"http://{local_host(exposure.entry.service, namespace, view.cluster_info.cluster_domain)}"
         if (path := path_prefix(exposure.owner, view.config)) is not None:
             return f"{ingress.url_scheme}://{ingress.ingress_domain}{path}"
         return super().url(exposure, view)

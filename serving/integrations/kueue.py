@@ -23,7 +23,7 @@ WORKLOADS = tuple(Kind(f"kueue.x-k8s.io/{version}", "Workload", "workloads") for
 
 _EVICTED_POD = "WorkloadEvictedDueTo"
 _POSITION_SECONDS = 15
-_POSITION_PATIENCE = 2
+_POSITION_TIMEOUT = 2
 
 
 class Kueue(Integration):
@@ -38,7 +38,7 @@ class Kueue(Integration):
         if kind is None:
             unit.conditions.append(missing_api(ADMITTED, WORKLOADS[0], f"The label {QUEUE_LABEL}"))
         elif unit.pods:
-            _Report(unit, view, kind, queue).write()
+            _QueueStatus(unit, view, kind, queue).write()
         elif not all(deployment["spec"].get("replicas") == 0 for deployment in unit.live or unit.deployments):
             cause = Condition(ADMITTED, "Unknown", "Pending", f"The {unit.role} has no pods to queue yet.")
             unit.conditions.append(_remembering_eviction(unit, cause, []))
@@ -61,7 +61,7 @@ def _group(gang: Gang) -> None:
 
 
 @dataclass(frozen=True)
-class _Report:
+class _QueueStatus:
     unit: Unit
     view: View
     kind: Kind
@@ -181,7 +181,7 @@ class _PendingWorkloads:
     async def ask(self, client: "Client") -> dict[str, Manifest]:
         path = f"/apis/visibility.{self.api_version}/namespaces/{self.namespace}/localqueues/{self.queue}"
         try:
-            async with asyncio.timeout(_POSITION_PATIENCE):
+            async with asyncio.timeout(_POSITION_TIMEOUT):
                 summary = await client.request("GET", f"{path}/pendingworkloads", params={"limit": "1000"})
         except (KubeError, TimeoutError):
             return {}

@@ -18,7 +18,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Query:
+class InstantQuery:
     server: str
     expression: str
 

@@ -15,7 +15,7 @@ class Volcano(GangScheduler):
     name = "volcano"
     children = (POD_GROUP,)
 
-    def enlist(self, gang: Gang, queue: str, view: View) -> None:
+    def add_gang(self, gang: Gang, queue: str, view: View) -> None:
         for member in gang.members:
             member.template["spec"]["schedulerName"] = "volcano"
             member.mark(annotations={_GROUP_ANNOTATION: gang.name})

@@ -16,7 +16,7 @@ _PROMPT_SECONDS = 10  # A pod that got its node sooner than this did not wait.
 def report_wait(unit: Unit, cause: Condition) -> None:
     """Show `cause`, and let it explain why the unit is not ready, unless something has really failed."""
     unit.conditions.append(cause)
-    _excuse(unit, cause.reason, cause.message)
+    _count_as_waiting(unit, cause.reason, cause.message)
 
 
 def restart_deadline(unit: Unit, now: datetime) -> None:
@@ -32,7 +32,7 @@ def restart_deadline(unit: Unit, now: datetime) -> None:
             if seconds_since(created, now) - on_node > _PROMPT_SECONDS:
                 left = max(left, deadline - on_node)
     if left > 0:
-        _excuse(unit, "Starting", "The pods have waited for room, and are starting now.")
+        _count_as_waiting(unit, "Starting", "The pods have waited for room, and are starting now.")
         unit.requeue(left)
 
 
@@ -51,7 +51,7 @@ def sentence(text: str | None) -> str:
     return text if text.endswith(".") or not text else f"{text}."
 
 
-def _excuse(unit: Unit, reason: str, message: str) -> None:
+def _count_as_waiting(unit: Unit, reason: str, message: str) -> None:
     if unit.readiness.is_true or unit.readiness.reason in _FAILURES:
         return
     available = len(unit.live) == len(unit.deployments) and all(true_condition(each, "Available") for each in unit.live)

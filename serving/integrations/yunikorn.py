@@ -15,7 +15,7 @@ _POLICY = "yunikorn.apache.org/schedulingPolicyParameters"
 class YuniKorn(GangScheduler):
     name = "yunikorn"
 
-    def enlist(self, gang: Gang, queue: str, view: View) -> None:
+    def add_gang(self, gang: Gang, queue: str, view: View) -> None:
         labels = {_APPLICATION_LABEL: gang.name} | ({"yunikorn.apache.org/queue": queue} if queue else {})
         # On both templates, since YuniKorn reads it from whichever pod comes first.
         task_groups = self._running_task_groups(gang) or json.dumps(

@@ -22,7 +22,7 @@ _canonical = msgspec.json.Encoder(order="deterministic").encode
 
 
 @dataclass(frozen=True)
-class Family:
+class Ownership:
     """Which objects are the children of our resources."""
 
     group: str
@@ -72,11 +72,11 @@ def owner_reference(owner: Manifest) -> Manifest:
 class ChildWriter:
     """Writes the children that one informer caches."""
 
-    def __init__(self, client: Client, cache: Informer, family: Family) -> None:
+    def __init__(self, client: Client, cache: Informer, ownership: Ownership) -> None:
         self._client = client
         self._cache = cache
         self._kind = cache.kind
-        self._family = family
+        self._ownership = ownership
         self._seen: dict[Key, _Seen] = {}
         cache.subscribe(self._forget_deleted)
 
@@ -86,7 +86,7 @@ class ChildWriter:
         if live is None:
             written = await self._create(desired, owner)
         else:
-            self._family.check_claim(live, desired, owner)
+            self._ownership.check_claim(live, desired, owner)
             if "deletionTimestamp" in live["metadata"] or self._is_settled(key, live, desired):
                 return live
             written = await self._update(desired, owner)
@@ -122,8 +122,8 @@ class ChildWriter:
         live = await self._client.get(self._kind, key)  # The cache holds no managedFields.
         if live is None:
             raise Conflict(409, {"message": f"{self._kind.name} {key} has just been deleted"})
-        self._family.check_claim(live, desired, owner)
-        if entries := hand_over(live, desired, self._client.field_manager, self._family.is_predecessor):
+        self._ownership.check_claim(live, desired, owner)
+        if entries := hand_over(live, desired, self._client.field_manager, self._ownership.is_predecessor):
             metadata = {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}
             live = await self._client.patch(self._kind, key, {"metadata": metadata})
         try:

@@ -6,7 +6,7 @@ import random
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
-from serving.kube.children import ChildWriter, Family
+from serving.kube.children import ChildWriter, Ownership
 from serving.kube.client import Client
 from serving.kube.errors import KubeError, NotFound
 from serving.kube.events import EventRecorder
@@ -33,7 +33,7 @@ class Cluster:
     def __init__(
         self,
         client: Client,
-        family: Family | None = None,
+        ownership: Ownership | None = None,
         namespaces: Sequence[str] = (),
         *,
         events: Client | None = None,
@@ -43,7 +43,7 @@ class Cluster:
         """The namespaces that are watched. Empty means all."""
         self.events = EventRecorder(events or client)
         self.server_version = ServerVersion(0, 0)
-        self._family = family or Family(group="")
+        self._ownership = ownership or Ownership(group="")
         self._informers: dict[Hashable, Informer] = {}
         self._writers: dict[Informer, ChildWriter] = {}
         self._tasks: asyncio.TaskGroup | None = None
@@ -68,7 +68,7 @@ class Cluster:
         """The informer for these selectors, shared by all who ask for the same. It is optional only if all say so."""
         # A manager that is confined to some namespaces may have been given no rights outside them.
         # And any of our own CRDs may be installed later, or never.
-        if (self.namespaces and not kind.namespaced) or (kind.group and kind.group == self._family.group):
+        if (self.namespaces and not kind.namespaced) or (kind.group and kind.group == self._ownership.group):
             optional = True
         identity = (kind, labels, fields, namespace, trim)
         if informer := self._informers.get(identity):
@@ -84,7 +84,7 @@ class Cluster:
 
     def children(self, kind: Kind, *, optional: bool = False) -> Informer:
         """Every object of the kind, so that a taken name is seen without asking. Other people's are only stubs."""
-        return self.watch(kind, optional=optional, trim=self._family.trim)
+        return self.watch(kind, optional=optional, trim=self._ownership.trim)
 
     async def run(self) -> None:
         """Keep the caches fresh and send the Events, until cancelled."""
@@ -113,7 +113,7 @@ class Cluster:
         `cache` must select the child. Raises NotOwned if the name is taken by an object that is not the owner's.
         """
         if cache not in self._writers:
-            self._writers[cache] = ChildWriter(self.client, cache, self._family)
+            self._writers[cache] = ChildWriter(self.client, cache, self._ownership)
         return await self._writers[cache].apply(child, owner)
 
     def owned(self, cache: Informer, owner: Manifest) -> list[Manifest]:

@@ -90,9 +90,9 @@ class Election:
         self._leads_until = -math.inf
         try:
             try:
-                await self._vacate()
+                await self._clear_holder()
             except Conflict:
-                await self._vacate()  # Our last renewal was still on its way.
+                await self._clear_holder()  # Our last renewal was still on its way.
         except KubeError as error:
             log.warning("Cannot release the Lease %s, so it must run out: %s", self.key, error)
 
@@ -100,7 +100,7 @@ class Election:
         if self.leading and self._lease:
             self._announce(self._lease, f"{self.identity} stopped leading")
 
-    async def _vacate(self) -> None:
+    async def _clear_holder(self) -> None:
         lease, now = await self._client.get(LEASE, self.key), _micro_time()
         if lease and lease["spec"].get("holderIdentity") == self.identity:
             vacant = {"holderIdentity": "", "leaseDurationSeconds": 1, "acquireTime": now, "renewTime": now}

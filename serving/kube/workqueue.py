@@ -74,7 +74,7 @@ class WorkQueue:
         """For a key that is in work. The delay is void if a worker takes the key sooner."""
         loop = asyncio.get_running_loop()
         # uvloop makes a shorter delay into a plain callback, which does not know when it is due.
-        self.scheduled[key] = loop.call_later(max(seconds, 0.001), self._come_due, key)
+        self.scheduled[key] = loop.call_later(max(seconds, 0.001), self._add_scheduled, key)
 
     async def get(self) -> tuple[Key, float]:
         """The next key and the seconds it waited. The caller must call `done`."""
@@ -97,7 +97,7 @@ class WorkQueue:
             self._again.remove(key)
             self.add(key)
 
-    def _come_due(self, key: Key) -> None:
+    def _add_scheduled(self, key: Key) -> None:
         del self.scheduled[key]
         self.add(key)
 

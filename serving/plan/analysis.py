@@ -9,7 +9,7 @@ from configmap.gotemplate import Template, TemplateError
 from serving.api.rollout import RolloutSettings
 from serving.diagnosis.deployments import is_blocked
 from serving.integrations.base import Unit
-from serving.integrations.prometheus import Query, Sample
+from serving.integrations.prometheus import InstantQuery, Sample
 from serving.kube.objects import key_of
 from serving.view import View
 
@@ -108,7 +108,7 @@ def _checks(canary: Unit, settings: RolloutSettings, view: View) -> list[_Check]
         if not config.prometheus_url:
             return Sample(gap="salver.rollout.prometheusUrl is not set in inferenceservice-config")
         try:
-            query = Query(config.prometheus_url, Template(template).render(values))
+            query = InstantQuery(config.prometheus_url, Template(template).render(values))
         except TemplateError as error:
             return Sample(gap=f"its query in inferenceservice-config fails: {error}")
         return view.ask(query) or Sample(gap="Prometheus was not asked")

@@ -7,7 +7,7 @@ from serving.api.component import ComponentType
 from serving.api.conditions import Condition, derive_ready
 from serving.api.inference_service import is_stopped
 from serving.diagnosis.deployments import is_observed
-from serving.diagnosis.pods import is_live, trouble_among
+from serving.diagnosis.pods import diagnose_pods, is_live
 from serving.integrations.base import missing_api
 from serving.integrations.knative import knative_component_status, knative_condition, knative_traffic
 from serving.kube.kinds import CONFIG_MAP, POD
@@ -16,8 +16,8 @@ from serving.plan.frozen import is_frozen, mark_source
 from serving.plan.model_status import model_status
 from serving.plan.plan import Event, Plan
 from serving.plan.rendered import Rendered
-from serving.plan.report import INGRESS_READY, Report, ready_type
 from serving.plan.routing import WAITING_FOR_BACKENDS, keep_routes
+from serving.plan.status import INGRESS_READY, StatusBuilder, ready_type
 from serving.render.deployment import keep_template
 from serving.render.errors import SpecError
 from serving.render.exposure import CLUSTER_LOCAL
@@ -42,36 +42,36 @@ _ROUTE_TYPES = {
 _ISTIO_MISSING = "VirtualServiceReady"
 
 
-def plan_knative_mode(rendered: Rendered, view: View, plan: Plan, report: Report, assume_ready: bool) -> None:
-    service = report.service
-    if report.mode == DeploymentMode.MODEL_MESH:
-        _carry_over_predictor(report)
-    for type_, gang in rendered.gangs.items():
-        if is_stopped(gang.head.annotations):
-            report.add_stopped(type_)
+def plan_knative_mode(rendered: Rendered, view: View, plan: Plan, status: StatusBuilder, assume_ready: bool) -> None:
+    service = status.service
+    if status.mode == DeploymentMode.MODEL_MESH:
+        _carry_over_predictor(status)
+    for type_, workloads in rendered.workloads.items():
+        if is_stopped(workloads.head.annotations):
+            status.add_stopped(type_)
         else:
-            _plan_component(type_, gang.head, rendered.owner, view, plan, report)
+            _plan_component(type_, workloads.head, rendered.owner, view, plan, status)
     if service.is_stopped:
         return
 
     ingress = view.config.ingress
-    serving = assume_ready or all(report.is_true(ready_type(type_)) for type_ in service.components)
+    serving = assume_ready or all(status.is_true(ready_type(type_)) for type_ in service.components)
     private = labels_of(rendered.owner).get(KNATIVE_VISIBILITY) == CLUSTER_LOCAL
     verdict = WAITING_FOR_BACKENDS
     if rendered.failure is None:
         if not ingress.disable_istio_virtual_host:
             plan.children.append(render_alias_service(service.name, service.namespace, ingress.local_gateway_service))
         if serving:
-            verdict = _plan_route(rendered.owner, private, view, plan, report)
+            verdict = _plan_route(rendered.owner, private, view, plan, status)
     if not verdict.is_true:
         keep_routes(rendered.owner, view, plan, private=private)
-    report.conditions.append(verdict)
+    status.conditions.append(verdict)
 
 
 def _plan_component(
-    type_: ComponentType, workload: Workload, owner: Manifest, view: View, plan: Plan, report: Report
+    type_: ComponentType, workload: Workload, owner: Manifest, view: View, plan: Plan, status: StatusBuilder
 ) -> None:
-    service, stored = report.service, report.stored_component(type_)
+    service, stored = status.service, status.stored_component(type_)
     tag_latest = workload.annotations.get("serving.kserve.io/enable-tag-routing") == "true"
     traffic = knative_traffic(service.components[type_].canary_traffic_percent, stored, tag_latest=tag_latest)
     child = render_component_service(workload, view, traffic)
@@ -81,17 +81,17 @@ def _plan_component(
     mark_source(service, child)
     plan.children.append(child)
 
-    entry = report.components[type_] = knative_component_status(live, stored)
+    entry = status.components[type_] = knative_component_status(live, stored)
     created = entry.get("latestCreatedRevision")
     pods = view.lookup(POD, "app", f"{service.namespace}/{created}") if created else ()
-    trouble = trouble_among(filter(is_live, pods))
+    diagnosis = diagnose_pods(filter(is_live, pods))
     ready, routes, configuration = (
         knative_condition(live, source) for source in ("Ready", "RoutesReady", "ConfigurationsReady")
     )
-    if trouble and trouble.fatal and not ready.is_true:
+    if diagnosis and diagnosis.fatal and not ready.is_true:
         # Knative says only that the revision is not ready, and only after its progress deadline.
-        ready = Condition("Ready", "False", trouble.reason, trouble.message)
-    report.conditions += [
+        ready = Condition("Ready", "False", diagnosis.reason, diagnosis.message)
+    status.conditions += [
         ready.as_type(ready_type(type_)),
         routes.as_type(_ROUTE_TYPES[type_]),
         configuration.as_type(f"{type_.capitalize()}ConfigurationReady"),
@@ -101,30 +101,30 @@ def _plan_component(
     if type_ == "predictor":
         # Until Knative has seen the latest change, all that it reports is about the revision before.
         is_current = live is not None and is_observed(live) and created == entry.get("latestReadyRevision")
-        report.fields["modelStatus"] = model_status(
-            report.stored("modelStatus"),
+        status.fields["modelStatus"] = model_status(
+            status.stored("modelStatus"),
             pods,
             done=ready.is_true and is_current,
-            trouble=trouble,
+            diagnosis=diagnosis,
             blocker=ready if ready.status == "False" else None,
         )
 
 
-def _carry_over_predictor(report: Report) -> None:
+def _carry_over_predictor(status: StatusBuilder) -> None:
     """In ModelMesh mode the predictor's status is another controller's."""
     waiting = Condition(
         "PredictorReady", "Unknown", "WaitingForModelMesh", "ModelMesh's controller runs the predictor."
     )
-    report.conditions.append(report.stored_condition(waiting.type) or waiting)
-    report.components["predictor"] = report.stored_component("predictor")
-    report.carry_over("modelStatus")
+    status.conditions.append(status.stored_condition(waiting.type) or waiting)
+    status.components["predictor"] = status.stored_component("predictor")
+    status.carry_over("modelStatus")
 
 
-def _plan_route(owner: Manifest, private: bool, view: View, plan: Plan, report: Report) -> Condition:
-    service, ingress, domain = report.service, view.config.ingress, view.surroundings.cluster_domain
+def _plan_route(owner: Manifest, private: bool, view: View, plan: Plan, status: StatusBuilder) -> Condition:
+    service, ingress, domain = status.service, view.config.ingress, view.cluster_info.cluster_domain
     namespace, name = key_of(owner)
     entry_type: ComponentType = "transformer" if service.spec.transformer else "predictor"
-    entry_name, entry = service.component_name(entry_type), report.components.setdefault(entry_type, {})
+    entry_name, entry = service.component_name(entry_type), status.components.setdefault(entry_type, {})
     inside = local_host(name, namespace, domain)
 
     # Only Knative knows its domain for the entry. Until it says, a preview takes Knative's default form.
@@ -145,23 +145,23 @@ def _plan_route(owner: Manifest, private: bool, view: View, plan: Plan, report: 
         hosts = [] if private else [host, *additional_hosts(host, _knative_domains(view), view.config)]
         annotations = without_bad_initial_scale(service.annotations, view)
         owner = owner | {"metadata": owner["metadata"] | {"annotations": annotations}}
-        plan.children.append(render_knative_route(owner, entry_name, explainer, hosts, view.surroundings))
+        plan.children.append(render_knative_route(owner, entry_name, explainer, hosts, view.cluster_info))
     else:
-        _note_missing_istio(plan, report)
-    report.set_urls(url if path is None else f"{ingress.url_scheme}://{ingress.ingress_domain}{path}", address)
+        _note_missing_istio(plan, status)
+    status.set_urls(url if path is None else f"{ingress.url_scheme}://{ingress.ingress_domain}{path}", address)
     return Condition(INGRESS_READY, "True")
 
 
 def _knative_domains(view: View) -> list[str]:
     if not view.config.ingress.additional_ingress_domains:
         return []
-    domains = view.get(CONFIG_MAP, Key(view.surroundings.knative_namespace, "config-domain")) or {}
+    domains = view.get(CONFIG_MAP, Key(view.cluster_info.knative_namespace, "config-domain")) or {}
     return list(domains.get("data") or ())
 
 
-def _note_missing_istio(plan: Plan, report: Report) -> None:
+def _note_missing_istio(plan: Plan, status: StatusBuilder) -> None:
     """Knative runs on other networking layers too, where the components' own URLs work. So this blocks nothing."""
     missing = missing_api(_ISTIO_MISSING, VIRTUAL_SERVICE, "Unless ingress.disableIstioVirtualHost is set, status.url")
-    report.conditions.append(missing)
-    if report.stored_condition(_ISTIO_MISSING) is None:
+    status.conditions.append(missing)
+    if status.stored_condition(_ISTIO_MISSING) is None:
         plan.events.append(Event("Warning", "VirtualServiceCRDNotFound", missing.message))

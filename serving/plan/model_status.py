@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from serving.api.conditions import Condition
-from serving.diagnosis.pods import CRASHED, DOWNLOADING, OUT_OF_MEMORY, Trouble, is_live
+from serving.diagnosis.pods import CRASHED, DOWNLOADING, OUT_OF_MEMORY, Diagnosis, is_live
 from serving.kube.objects import Manifest, is_ready
 from serving.render.errors import SpecError
 
@@ -22,18 +22,20 @@ def invalid_spec(error: SpecError, stored: Manifest) -> Manifest:
 
 
 def model_status(
-    stored: Manifest, pods: Sequence[Manifest], *, done: bool, trouble: Trouble | None, blocker: Condition | None
+    stored: Manifest, pods: Sequence[Manifest], *, done: bool, diagnosis: Diagnosis | None, blocker: Condition | None
 ) -> Manifest:
-    """`pods` are the predictor's. `blocker` is a failure that waiting will not mend, and `trouble` its detail."""
+    """`pods` are the predictor's. `blocker` is a failure that waiting will not mend, and `diagnosis` its detail."""
     copies = {"copies": {"failedCopies": 0, "totalCopies": sum(is_live(pod) and is_ready(pod) for pod in pods)}}
     if blocker:
         reason = CRASHED if blocker.reason in (CRASHED, OUT_OF_MEMORY) else "RuntimeUnhealthy"
-        exit_code = {"exitCode": trouble.exit_code} if trouble and trouble.exit_code else {}
+        exit_code = {"exitCode": diagnosis.exit_code} if diagnosis and diagnosis.exit_code else {}
         failure = {"lastFailureInfo": {"reason": reason, "message": blocker.message, **exit_code}}
         return _state("FailedToLoad", "BlockedByFailedLoad", stored) | copies | failure
     if done:
         return _state("Loaded", "UpToDate", stored) | copies
-    return _state("Loading" if trouble and trouble.reason == DOWNLOADING else "Pending", "InProgress", stored) | copies
+    return (
+        _state("Loading" if diagnosis and diagnosis.reason == DOWNLOADING else "Pending", "InProgress", stored) | copies
+    )
 
 
 def _state(target: str, transition: str, stored: Manifest) -> Manifest:

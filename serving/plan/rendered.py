@@ -13,7 +13,7 @@ from serving.kube.objects import Manifest
 from serving.plan.registry import kind_of
 from serving.render.ca_bundle import render_ca_bundle
 from serving.render.canaries import canary_predictor, stable_predictor, with_storage_uris
-from serving.render.components import Components, Gang, bind_predictor
+from serving.render.components import Components, Workloads, bind_predictor
 from serving.render.corrections import Corrections
 from serving.render.deployment import render_deployment, template_hash
 from serving.render.errors import SpecError
@@ -39,7 +39,7 @@ class Rendered:
     owner: Manifest
     """The service, with the labels that its model server adds."""
     binding: Binding | None = None
-    gangs: dict[ComponentType, Gang] = field(default_factory=dict)
+    workloads: dict[ComponentType, Workloads] = field(default_factory=dict)
     canaries: list[tuple[Canary, Workload]] = field(default_factory=list)
     shared: list[Manifest] = field(default_factory=list)
     failure: Failure | None = None
@@ -82,7 +82,7 @@ class _Renderer:
         if binding and binding.labels:
             metadata = rendered.owner["metadata"] | {"labels": {**service.labels, **binding.labels}}
             rendered.owner = rendered.owner | {"metadata": metadata}
-        rendered.gangs["predictor"] = self._render(lambda components: components.predictor(predictor, binding))
+        rendered.workloads["predictor"] = self._render(lambda components: components.predictor(predictor, binding))
 
     def canary(self, canary: Canary) -> None:
         earlier = (self.service.spec.predictor, *(each.predictor for each, _ in self.rendered.canaries))
@@ -91,26 +91,26 @@ class _Renderer:
         predictor = canary_predictor(self.service, canary, self.rendered.binding)
         binding = bind_predictor(self.service, predictor, self.view)
 
-        def render(components: Components) -> Gang:
+        def render(components: Components) -> Workloads:
             components = replace(components, labels={**components.labels, **(binding.labels if binding else {})})
             return components.predictor(with_storage_uris(predictor, components.corrections), binding)
 
         self.rendered.canaries.append((canary, self._render(render).head))
 
     def companion(self, type_: ComponentType) -> None:
-        def render(components: Components) -> Gang:
-            gang = components.companion(type_, self._upstream(type_, components.corrections))
+        def render(components: Components) -> Workloads:
+            workloads = components.companion(type_, self._upstream(type_, components.corrections))
             if self.mode != DeploymentMode.MODEL_MESH or type_ != "explainer":
-                return gang
+                return workloads
             # Nothing reads these, but they are in KServe's template.
             upstream = _model_mesh_upstream(self.service)
             notes = {
                 f"{INTERNAL}predictor-host": upstream["--predictor_host"],
                 f"{INTERNAL}predictor-protocol": upstream["--protocol"],
             }
-            return Gang(replace(gang.head, annotations={**gang.head.annotations, **notes}))
+            return Workloads(replace(workloads.head, annotations={**workloads.head.annotations, **notes}))
 
-        self.rendered.gangs[type_] = self._render(render)
+        self.rendered.workloads[type_] = self._render(render)
 
     def _upstream(self, type_: ComponentType, corrections: Corrections) -> Mapping[str, str]:
         if self.mode == DeploymentMode.MODEL_MESH and type_ == "transformer":
@@ -119,21 +119,21 @@ class _Renderer:
         if self.mode == DeploymentMode.STANDARD and self.view.config.service.service_cluster_ip_none:
             # A headless Service maps no ports, so on KServe this call goes to a port that nothing listens on.
             # Mending it is an addition, since a return to KServe would restart the pods.
-            port = service_ports(self.rendered.gangs["predictor"].head)[0]["targetPort"]
+            port = service_ports(self.rendered.workloads["predictor"].head)[0]["targetPort"]
             if port != HTTP_PORT and self.view.config.has("salver") and corrections.apply():
                 host = f"{host}:{port}"
         return {"--predictor_host": host}
 
-    def _render(self, render: Callable[[Components], Gang]) -> Gang:
+    def _render(self, render: Callable[[Components], Workloads]) -> Workloads:
         """With Salver's corrections, unless the pods that run now are exactly KServe's form."""
         owner = self.rendered.owner
         components = Components(owner, self.service, self.view, owner["metadata"].get("labels") or {}, Corrections())
-        gang = render(components)
+        workloads = render(components)
         if not components.corrections.mattered:
-            return gang
+            return workloads
         uncorrected = render(replace(components, corrections=Corrections(enabled=False)))
-        workloads = (workload for workload in (uncorrected.head, uncorrected.workers) if workload)
-        return uncorrected if all(map(self._is_running, workloads)) else gang
+        each = (workload for workload in (uncorrected.head, uncorrected.workers) if workload)
+        return uncorrected if all(map(self._is_running, each)) else workloads
 
     def _is_running(self, workload: Workload) -> bool:
         if self.mode == DeploymentMode.STANDARD:

@@ -17,11 +17,11 @@ from serving.kube.kinds import DEPLOYMENT
 from serving.kube.objects import Manifest
 from serving.plan.analysis import Progress, advance
 from serving.plan.frozen import is_frozen, mark_source
-from serving.plan.report import Report
 from serving.plan.revisions import CREATED, GOOD, Candidate, Rollout, revision_name, revision_status
 from serving.plan.standard import plan_unit
+from serving.plan.status import StatusBuilder
 from serving.plan.verdicts import ABORTED, PROMOTED, listed
-from serving.render.components import Gang
+from serving.render.components import Workloads
 from serving.render.deployment import render_deployment, template_hash
 from serving.render.errors import SpecError
 from serving.view import View
@@ -31,24 +31,30 @@ MULTI_NODE = "MultiNode"
 
 
 def plan_rollout(
-    owner: Manifest, type_: ComponentType, gang: Gang, view: View, report: Report, *, wait: bool = False
+    owner: Manifest,
+    type_: ComponentType,
+    workloads: Workloads,
+    view: View,
+    status: StatusBuilder,
+    *,
+    wait: bool = False,
 ) -> Rollout:
     """With `wait`, a Deployment that exists keeps its pods for now, whatever the spec asks for."""
     try:
-        settings = RolloutSettings.of(report.service.annotations)
+        settings = RolloutSettings.of(status.service.annotations)
     except ValueError as error:
         raise SpecError("InvalidRollout", str(error)) from error
-    live = view.child(DEPLOYMENT, owner, gang.head.name)
-    return _Planner(owner, type_, gang, view, report, settings, live, wait).plan()
+    live = view.child(DEPLOYMENT, owner, workloads.head.name)
+    return _Planner(owner, type_, workloads, view, status, settings, live, wait).plan()
 
 
 @dataclass
 class _Planner:
     owner: Manifest
     type: ComponentType
-    gang: Gang
+    workloads: Workloads
     view: View
-    report: Report
+    status: StatusBuilder
     settings: RolloutSettings
     live: Manifest | None
     wait: bool
@@ -56,15 +62,15 @@ class _Planner:
     def plan(self) -> Rollout:
         if not self.view.config.has("salver"):
             return Rollout(self._stable(), self.settings)
-        if self.gang.workers or not self._running:
+        if self.workloads.workers or not self._running:
             return self._in_place()
         if self._running == self._wanted:
             catching_up = self._has_canary and not (is_rolled_out(self.live) or self._is_good(self._running))
             return self._promote(self._canary()) if catching_up else self._in_place()
         if self._wanted in listed(self.live, ABORTED):
             return self._abort("Aborted", "was aborted")
-        if self._is_worth_protecting and (self._asks_for_canary or self._has_canary or self._progress):
-            return self._try_out()
+        if self._has_revision_to_keep and (self._asks_for_canary or self._has_canary or self._progress):
+            return self._run_canary()
         return self._in_place()
 
     # What there is to go on.
@@ -78,15 +84,15 @@ class _Planner:
     def _wanted(self) -> str:
         if self._running and self._keeps_pods:
             return self._running
-        return template_hash(render_deployment(self.gang.head, self.view.config)) or ""
+        return template_hash(render_deployment(self.workloads.head, self.view.config)) or ""
 
     @cached_property
     def _keeps_pods(self) -> bool:
-        return self.wait or is_frozen(self.report.service, self.live)
+        return self.wait or is_frozen(self.status.service, self.live)
 
     @cached_property
     def _progress(self) -> Progress | None:
-        progress = Progress.decode(self.report.stored("annotations").get(self._progress_key))
+        progress = Progress.decode(self.status.stored("annotations").get(self._progress_key))
         return progress if progress and progress.revision == self._wanted else None
 
     @property
@@ -95,7 +101,7 @@ class _Planner:
 
     @property
     def _percent(self) -> int:
-        percent = self.report.service.components[self.type].canary_traffic_percent
+        percent = self.status.service.components[self.type].canary_traffic_percent
         return 100 if percent is None else max(percent, 0)
 
     @property
@@ -107,31 +113,31 @@ class _Planner:
         return self.view.child(DEPLOYMENT, self.owner, self._name(self._wanted)) is not None
 
     @property
-    def _is_worth_protecting(self) -> bool:
+    def _has_revision_to_keep(self) -> bool:
         """Halfway through an update, the stable Deployment's template is unproven, but some of its pods serve."""
         return self._is_good(self._running) or (is_serving(self.live) and not self._is_good(self._wanted))
 
     def _is_good(self, digest: str) -> bool:
-        return self.report.stored_component(self.type).get(GOOD) == self._name(digest)
+        return self.status.stored_component(self.type).get(GOOD) == self._name(digest)
 
     def _name(self, digest: str) -> str:
-        return revision_name(self.gang.head.name, digest)
+        return revision_name(self.workloads.head.name, digest)
 
     # The outcomes.
 
     def _in_place(self) -> Rollout:
         rollout = self._rollout(self._stable())
         created = rollout.status[CREATED]
-        if self.gang.workers and self._asks_for_canary:
-            self._say("False", MULTI_NODE, "A multi-node predictor has no canary. It is updated in place.")
-        elif self._asks_for_canary or self.report.stored_condition(ROLLED_OUT):
+        if self.workloads.workers and self._asks_for_canary:
+            self._set_rolled_out("False", MULTI_NODE, "A multi-node predictor has no canary. It is updated in place.")
+        elif self._asks_for_canary or self.status.stored_condition(ROLLED_OUT):
             if rollout.status.get(GOOD) == created:
-                self._say("True", "RolledOut", f"Revision {created} has all the traffic.")
+                self._set_rolled_out("True", "RolledOut", f"Revision {created} has all the traffic.")
             else:
-                self._say("Unknown", "Updating", f"Revision {created} is starting in place.")
+                self._set_rolled_out("Unknown", "Updating", f"Revision {created} is starting in place.")
         return rollout
 
-    def _try_out(self) -> Rollout:
+    def _run_canary(self) -> Rollout:
         """Run the wanted revision as a canary, until an operator, its steps or the spec decide on it."""
         canary = self._canary()
         if self._wanted in listed(self.live, PROMOTED):
@@ -140,28 +146,30 @@ class _Planner:
             return self._step(canary)
         if not self._asks_for_canary:
             return self._promote_once_ready(canary)
-        return self._beside(canary, "Progressing", "Promote it, or raise canaryTrafficPercent.")
+        return self._keep_canary(canary, "Progressing", "Promote it, or raise canaryTrafficPercent.")
 
     def _step(self, canary: Candidate) -> Rollout:
         progress = self._progress or Progress(self._wanted)
         progress = advance(progress, canary.unit, canary.is_ready, self.settings, self.view)
-        self.report.keep_state(self._progress_key, progress.encode())
+        self.status.keep_state(self._progress_key, progress.encode())
         if progress.failure:
             return self._abort("RolledBack", f"was rolled back: {progress.failure}")
         if progress.step >= len(self.settings.steps):
             return self._promote_once_ready(canary)
         canary = replace(canary, percent=self.settings.steps[progress.step])
-        return self._beside(canary, "WaitingForData" if progress.lacks_data else "Progressing", progress.note)
+        return self._keep_canary(canary, "WaitingForData" if progress.lacks_data else "Progressing", progress.note)
 
     def _promote_once_ready(self, canary: Candidate) -> Rollout:
-        return self._promote(canary) if canary.is_ready else self._beside(canary)
+        return self._promote(canary) if canary.is_ready else self._keep_canary(canary)
 
-    def _beside(self, canary: Candidate, reason: str = "", note: str = "") -> Rollout:
+    def _keep_canary(self, canary: Candidate, reason: str = "", note: str = "") -> Rollout:
         if canary.is_ready:
-            self._say("Unknown", reason, f"Revision {canary.service} is a canary at {canary.percent}%. {note}")
+            self._set_rolled_out(
+                "Unknown", reason, f"Revision {canary.service} is a canary at {canary.percent}%. {note}"
+            )
         else:
             message = f"Revision {canary.service} gets no traffic until it is Ready. {canary.unit.readiness.message}"
-            self._say("Unknown", "CanaryNotReady", message)
+            self._set_rolled_out("Unknown", "CanaryNotReady", message)
         return self._rollout(self._stable(behind=True, rolling_out=True), canary, pending=self._wanted)
 
     def _promote(self, canary: Candidate) -> Rollout:
@@ -170,30 +178,30 @@ class _Planner:
         if self.live and is_serving(self.live):
             pods = (canary.unit.live[0].get("status") or {}).get("availableReplicas", 0)
             percent = min(100, 100 * pods // max(self.live["spec"].get("replicas", 1), 1))
-        self._say("Unknown", "Promoting", f"Revision {canary.service} is replacing the stable one.")
+        self._set_rolled_out("Unknown", "Promoting", f"Revision {canary.service} is replacing the stable one.")
         pending = None if self._running == self._wanted else self._wanted
         return self._rollout(self._stable(rolling_out=True), replace(canary, percent=percent), pending=pending)
 
     def _abort(self, reason: str, what: str) -> Rollout:
         advice = "The last good revision serves. Change the spec to try again, or run `salver rollout promote`."
-        self._say("False", reason, f"Revision {self._name(self._wanted)} {what.rstrip('.')}. {advice}")
+        self._set_rolled_out("False", reason, f"Revision {self._name(self._wanted)} {what.rstrip('.')}. {advice}")
         return replace(self._rollout(self._stable(behind=True), pending=self._wanted), aborted=True)
 
     # Their parts.
 
     def _rollout(self, stable: Unit, canary: Candidate | None = None, *, pending: str | None = None) -> Rollout:
         created = self._name(pending or template_hash(stable.deployment) or "")
-        status = revision_status(self.report.stored_component(self.type), created, self.live, canary)
-        return Rollout(stable, self.settings, status, pending, canary)
+        entry = revision_status(self.status.stored_component(self.type), created, self.live, canary)
+        return Rollout(stable, self.settings, entry, pending, canary)
 
     def _stable(self, *, behind: bool = False, rolling_out: bool = False) -> Unit:
         """One that is `behind` stays on its template, though the spec asks for another."""
-        service = self.report.service
+        service = self.status.service
         unit = plan_unit(
             self.owner,
-            self.gang.head,
+            self.workloads.head,
             self.view,
-            self.gang.workers,
+            self.workloads.workers,
             role=self.type,
             rolling_out=rolling_out or (self.type == "predictor" and bool(service.spec.canary)),
             keep_pods=behind or self._keeps_pods,
@@ -202,9 +210,9 @@ class _Planner:
         return unit
 
     def _canary(self) -> Candidate:
-        workload = replace(self.gang.head, name=self._name(self._wanted))
+        workload = replace(self.workloads.head, name=self._name(self._wanted))
         unit = plan_unit(self.owner, workload, self.view, role=self.type, canary=True, keep_pods=self._keeps_pods)
         return Candidate("canary", unit, self._percent)
 
-    def _say(self, status: Truth, reason: str, message: str) -> None:
-        self.report.conditions.append(Condition(ROLLED_OUT, status, reason, message))
+    def _set_rolled_out(self, truth: Truth, reason: str, message: str) -> None:
+        self.status.conditions.append(Condition(ROLLED_OUT, truth, reason, message))

@@ -12,8 +12,8 @@ from serving.plan.knative_mode import plan_knative_mode
 from serving.plan.plan import Event, Plan
 from serving.plan.registry import CHILD_KINDS, WORKLOAD_KINDS
 from serving.plan.rendered import Rendered, render_workloads
-from serving.plan.report import CANARIES_READY, HEADLINES, INGRESS_READY, Report, ready_type
 from serving.plan.standard_mode import plan_standard_mode
+from serving.plan.status import CANARIES_READY, HEADLINES, INGRESS_READY, StatusBuilder, ready_type
 from serving.render.component_metadata import COMPONENT_LABEL
 from serving.render.knative_service import KNATIVE_SERVICE
 from serving.view import View
@@ -51,27 +51,31 @@ def _plan(owner: Manifest, service: InferenceService, view: View, assume_ready: 
         return plan
 
     rendered = render_workloads(owner, service, mode, view)
-    plan, report = Plan(shared=rendered.shared, finalizer=FINALIZER), Report(service, mode)
-    report.carry_over("url", "address")
+    plan, status = Plan(shared=rendered.shared, finalizer=FINALIZER), StatusBuilder(service, mode)
+    status.carry_over("url", "address")
     plan_mode = plan_standard_mode if mode == DeploymentMode.STANDARD else plan_knative_mode
-    plan_mode(rendered, view, plan, report, assume_ready)
+    plan_mode(rendered, view, plan, status, assume_ready)
 
     if service.is_stopped:
-        report = _stopped(service, mode)
+        status = _stopped(service, mode)
     elif rendered.failure:
         plan.keep_workloads(owner, view)
         plan.failures.append(str(rendered.failure.error))
         plan.events.append(Event("Warning", "InternalError", str(rendered.failure.error)))
     _release_stopped(rendered, view, plan)
-    report.conditions += _image_volume_limits(view)
-    if not report.is_premature:
-        plan.status = report.finish(rendered, view)
+    status.conditions += _image_volume_limits(view)
+    if not status.is_premature:
+        plan.status = status.finish(rendered, view)
     return plan
 
 
 def _release_stopped(rendered: Rendered, view: View, plan: Plan) -> None:
     """A stopped component goes, even while routes that wait for it keep everything else."""
-    stopped = {type_: gang.head.name for type_, gang in rendered.gangs.items() if is_stopped(gang.head.annotations)}
+    stopped = {
+        type_: workloads.head.name
+        for type_, workloads in rendered.workloads.items()
+        if is_stopped(workloads.head.annotations)
+    }
     for kind in WORKLOAD_KINDS if stopped else ():
         for child in view.owned_by(kind, rendered.owner):
             name = key_of(child).name
@@ -79,13 +83,13 @@ def _release_stopped(rendered: Rendered, view: View, plan: Plan) -> None:
                 plan.kept.discard((kind, name))
 
 
-def _stopped(service: InferenceService, mode: DeploymentMode) -> Report:
-    report = Report(service, mode, {"modelStatus": {"transitionStatus": ""}})
+def _stopped(service: InferenceService, mode: DeploymentMode) -> StatusBuilder:
+    status = StatusBuilder(service, mode, {"modelStatus": {"transitionStatus": ""}})
     types = [*map(ready_type, service.components), INGRESS_READY, *([CANARIES_READY] if service.spec.canary else ())]
     message = "The service is stopped. Remove the annotation serving.kserve.io/stop to resume it."
-    report.conditions = [Condition(type_, "False", "Stopped", message) for type_ in types]
-    report.set_canaries((canary, False) for canary in service.spec.canary)
-    return report
+    status.conditions = [Condition(type_, "False", "Stopped", message) for type_ in types]
+    status.set_canaries((canary, False) for canary in service.spec.canary)
+    return status
 
 
 def _refuse(owner: Manifest, service: InferenceService, view: View, cause: Condition) -> Plan:
@@ -111,7 +115,7 @@ def _leave_to_model_mesh(service: InferenceService, view: View) -> Plan:
 
 
 def _image_volume_limits(view: View) -> list[Condition]:
-    minor = view.surroundings.kubernetes_minor
+    minor = view.cluster_info.kubernetes_minor
     for before, reason, limit in _IMAGE_VOLUME_LIMITS:
         if minor is not None and minor < before and view.config.storage_initializer.oci_model_mode == "native":
             message = f"storageInitializer.ociModelMode is native, but Kubernetes 1.{minor} {limit}."

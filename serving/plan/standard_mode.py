@@ -6,7 +6,7 @@ from datetime import datetime
 from serving.api.component import ComponentType
 from serving.api.conditions import Condition
 from serving.api.inference_service import is_stopped
-from serving.diagnosis.deployments import DEPLOYING, is_blocked, is_observed, is_rolled_out, rollout_trouble
+from serving.diagnosis.deployments import DEPLOYING, diagnose_rollout, is_blocked, is_observed, is_rolled_out
 from serving.integrations.base import Unit
 from serving.kube.objects import Manifest
 from serving.plan.model_status import model_status
@@ -14,11 +14,11 @@ from serving.plan.plan import Plan
 from serving.plan.registry import choose_router
 from serving.plan.renaming import awaits_renamed, still_called
 from serving.plan.rendered import Failure, Rendered
-from serving.plan.report import Report, ready_type
 from serving.plan.revisions import Rollout
 from serving.plan.rollout import plan_rollout
 from serving.plan.routing import WAITING_FOR_BACKENDS, keep_routes, plan_routes
 from serving.plan.standard import takes_requests
+from serving.plan.status import StatusBuilder, ready_type
 from serving.plan.traffic import hold_traffic, plan_canaries, split_traffic
 from serving.plan.verdicts import clear_spent
 from serving.render.deployment import template_hash
@@ -33,20 +33,20 @@ _DRAIN_SECONDS = 5
 _FIRST_REPORT_SECONDS = 3
 
 
-def plan_standard_mode(rendered: Rendered, view: View, plan: Plan, report: Report, assume_ready: bool) -> None:
-    rollouts = _plan_components(rendered, view, report)
+def plan_standard_mode(rendered: Rendered, view: View, plan: Plan, status: StatusBuilder, assume_ready: bool) -> None:
+    rollouts = _plan_components(rendered, view, status)
     for unit in _units(rollouts):
         plan.add(unit)
-        report.conditions += unit.conditions
-    if report.service.is_stopped:
+        status.conditions += unit.conditions
+    if status.service.is_stopped:
         return
     plan.keep_named(still_called(rollouts, view))
     if view.config.has("salver"):
         plan.drain_seconds = _DRAIN_SECONDS
 
-    is_whole = rendered.failure is None and len(rollouts) == len(report.service.components)
+    is_whole = rendered.failure is None and len(rollouts) == len(status.service.components)
     if is_whole:
-        report.fields["modelStatus"] = _model_status(rollouts, report.stored("modelStatus"))
+        status.fields["modelStatus"] = _model_status(rollouts, status.stored("modelStatus"))
         for rollout in rollouts.values():
             named = {template_hash(canary.unit.deployment) for canary in rollout.canaries}
             clear_spent(rollout.stable, named | {rollout.pending})
@@ -54,32 +54,32 @@ def plan_standard_mode(rendered: Rendered, view: View, plan: Plan, report: Repor
     # A component that is down must not freeze the routes: an abort has to reach them, whatever else is wrong.
     routable = all(takes_requests(rollout.stable) or rollout.has_served for rollout in rollouts.values())
     if is_whole and (routable or assume_ready):
-        report.conditions.append(_plan_routes(rendered.owner, rollouts, view, plan, report, assume_ready))
+        status.conditions.append(_plan_routes(rendered.owner, rollouts, view, plan, status, assume_ready))
     else:
-        report.conditions.append(WAITING_FOR_BACKENDS)
+        status.conditions.append(WAITING_FOR_BACKENDS)
         keep_routes(rendered.owner, view, plan, private=is_private(rendered.owner, view.config))
         for type_, rollout in rollouts.items():
-            hold_traffic(type_, rollout, report)
+            hold_traffic(type_, rollout, status)
 
-    is_first = not report.service.status and rendered.failure is None
+    is_first = not status.service.status and rendered.failure is None
     if is_first and any(_is_brand_new(unit, view.now) for unit in _units(rollouts)):
-        report.is_premature = True
+        status.is_premature = True
         plan.requeue(_FIRST_REPORT_SECONDS)
 
 
-def _plan_components(rendered: Rendered, view: View, report: Report) -> Rollouts:
+def _plan_components(rendered: Rendered, view: View, status: StatusBuilder) -> Rollouts:
     """Those that are not stopped, in order, until one fails."""
     rollouts: dict[ComponentType, Rollout] = {}
-    for type_, gang in rendered.gangs.items():
-        if is_stopped(gang.head.annotations):
-            report.add_stopped(type_)
+    for type_, workloads in rendered.workloads.items():
+        if is_stopped(workloads.head.annotations):
+            status.add_stopped(type_)
             continue
         try:
             wait = awaits_renamed(rollouts.get("predictor"), view)
-            rollout = plan_rollout(rendered.owner, type_, gang, view, report, wait=wait)
+            rollout = plan_rollout(rendered.owner, type_, workloads, view, status, wait=wait)
             if type_ == "predictor":
-                plan_canaries(rendered, rollout, view, report)
-            _report_component(type_, rollout, view, report)
+                plan_canaries(rendered, rollout, view, status)
+            _report_component(type_, rollout, view, status)
         except SpecError as error:
             rendered.failure = Failure(type_, error)
             break
@@ -87,13 +87,13 @@ def _plan_components(rendered: Rendered, view: View, report: Report) -> Rollouts
     return rollouts
 
 
-def _report_component(type_: ComponentType, rollout: Rollout, view: View, report: Report) -> None:
+def _report_component(type_: ComponentType, rollout: Rollout, view: View, status: StatusBuilder) -> None:
     workload, readiness = rollout.stable.workload, rollout.stable.readiness
-    url = report.stored_component(type_).get("url")
+    url = status.stored_component(type_).get("url")
     if readiness.is_true:
         url = f"http://{external_host(workload.name, {'metadata': workload.metadata()}, view.config)}"
-    report.components[type_] = rollout.status | ({"url": url} if url else {})
-    report.conditions.append(readiness.as_type(ready_type(type_)))
+    status.components[type_] = rollout.status | ({"url": url} if url else {})
+    status.conditions.append(readiness.as_type(ready_type(type_)))
 
 
 def _units(rollouts: Rollouts) -> list[Unit]:
@@ -101,25 +101,25 @@ def _units(rollouts: Rollouts) -> list[Unit]:
 
 
 def _plan_routes(
-    owner: Manifest, rollouts: Rollouts, view: View, plan: Plan, report: Report, assume_ready: bool
+    owner: Manifest, rollouts: Rollouts, view: View, plan: Plan, status: StatusBuilder, assume_ready: bool
 ) -> Condition:
     router = choose_router(view)
     entry: ComponentType = "transformer" if "transformer" in rollouts else "predictor"
     backends = {}
     for type_, rollout in rollouts.items():
         stable = rollout.stable
-        split = split_traffic(type_, rollout, router, view, report)
+        split = split_traffic(type_, rollout, router, view, status)
         backends[type_] = Backend(stable.workload.name, stable.service["spec"]["ports"], stable.workload.timeout, split)
     exposure = Exposure(owner, backends[entry], backends.get("explainer"), list(backends.values()))
 
     verdict = plan_routes(exposure, view, plan)
     if verdict.is_true or (assume_ready and not plan.failures):
-        report.set_urls(router.url(exposure, view), _address(rollouts[entry].stable, view))
+        status.set_urls(router.url(exposure, view), _address(rollouts[entry].stable, view))
     return verdict
 
 
 def _address(unit: Unit, view: View) -> str:
-    host = local_host(unit.workload.name, unit.workload.namespace, view.surroundings.cluster_domain)
+    host = local_host(unit.workload.name, unit.workload.namespace, view.cluster_info.cluster_domain)
     spec = unit.service["spec"]
     # A headless Service maps no ports.
     return f"http://{host}:{spec['ports'][0]['targetPort']}" if spec.get("clusterIP") == "None" else f"http://{host}"
@@ -134,7 +134,7 @@ def _model_status(rollouts: Rollouts, stored: Manifest) -> Manifest:
         stored,
         [pod for unit in rollouts["predictor"].units for pod in unit.pods],
         done=not pending,
-        trouble=rollout_trouble(telling.live[0], telling.pods) if telling and telling.live else None,
+        diagnosis=diagnose_rollout(telling.live[0], telling.pods) if telling and telling.live else None,
         blocker=blocked.readiness if blocked else None,
     )
 

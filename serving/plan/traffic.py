@@ -8,9 +8,9 @@ from serving.kube.kinds import DEPLOYMENT
 from serving.kube.objects import Manifest
 from serving.plan.frozen import is_frozen, mark_source
 from serving.plan.rendered import Rendered
-from serving.plan.report import CANARIES_READY, Report
 from serving.plan.revisions import CREATED, GOOD, Candidate, Rollout
 from serving.plan.standard import plan_unit
+from serving.plan.status import CANARIES_READY, StatusBuilder
 from serving.plan.verdicts import ABORTED, listed
 from serving.render.deployment import template_hash
 from serving.render.exposure import Mirror, Pin, Split, is_private
@@ -19,7 +19,7 @@ from serving.view import View
 TRAFFIC_SPLIT = "TrafficSplit"
 
 
-def plan_canaries(rendered: Rendered, rollout: Rollout, view: View, report: Report) -> None:
+def plan_canaries(rendered: Rendered, rollout: Rollout, view: View, status: StatusBuilder) -> None:
     """Adds the predictors of `spec.canary` to the predictor's rollout."""
     readiness, waiting = [], []
     aborted = listed(next(iter(rollout.stable.live), None), ABORTED)
@@ -28,45 +28,47 @@ def plan_canaries(rendered: Rendered, rollout: Rollout, view: View, report: Repo
             readiness.append((canary, False))
             waiting.append(f"Canary {canary.predictor.name} is stopped.")
             continue
-        frozen = is_frozen(report.service, view.child(DEPLOYMENT, rendered.owner, workload.name))
+        frozen = is_frozen(status.service, view.child(DEPLOYMENT, rendered.owner, workload.name))
         unit = plan_unit(rendered.owner, workload, view, role="predictor", canary=True, keep_pods=frozen)
-        mark_source(report.service, unit.deployment)
+        mark_source(status.service, unit.deployment)
         is_aborted = template_hash(unit.deployment) in aborted
         candidate = Candidate(canary.predictor.name, unit, canary.traffic_percent, is_aborted)
         rollout.canaries.append(candidate)
         readiness.append((canary, candidate.is_ready))
         if not candidate.is_ready:
             waiting.append(f"Canary {candidate.name}: {unit.readiness.message}")
-    report.set_canaries(readiness)
+    status.set_canaries(readiness)
     if waiting:
-        report.conditions.append(Condition(CANARIES_READY, "False", "CanariesNotReady", " ".join(waiting)))
+        status.conditions.append(Condition(CANARIES_READY, "False", "CanariesNotReady", " ".join(waiting)))
     elif readiness:
-        report.conditions.append(Condition(CANARIES_READY, "True", "AllCanariesReady"))
+        status.conditions.append(Condition(CANARIES_READY, "True", "AllCanariesReady"))
 
 
-def split_traffic(type_: ComponentType, rollout: Rollout, router: Router, view: View, report: Report) -> Split:
+def split_traffic(type_: ComponentType, rollout: Rollout, router: Router, view: View, status: StatusBuilder) -> Split:
     split = Split()
     if rollout.candidates:
-        obstacle = _obstacle(type_, rollout, router, view, report)
+        obstacle = _obstacle(type_, rollout, router, view, status)
         split = Split() if obstacle else _split(rollout)
-        report.conditions.append(obstacle or _describe(rollout, split))
+        status.conditions.append(obstacle or _describe(rollout, split))
     if traffic := _traffic(rollout, split):
-        report.components[type_]["traffic"] = traffic
+        status.components[type_]["traffic"] = traffic
     return split
 
 
-def hold_traffic(type_: ComponentType, rollout: Rollout, report: Report) -> None:
+def hold_traffic(type_: ComponentType, rollout: Rollout, status: StatusBuilder) -> None:
     """The routes stay as they are, and so must what the status says of them."""
-    if traffic := report.stored_component(type_).get("traffic"):
-        report.components[type_]["traffic"] = traffic
+    if traffic := status.stored_component(type_).get("traffic"):
+        status.components[type_]["traffic"] = traffic
     if rollout.candidates or rollout.aborted:
         message = "The shares stay as they are until every component has served. See the Ready condition."
-        report.conditions.append(Condition(TRAFFIC_SPLIT, "Unknown", "WaitingForComponents", message))
+        status.conditions.append(Condition(TRAFFIC_SPLIT, "Unknown", "WaitingForComponents", message))
 
 
-def _obstacle(type_: ComponentType, rollout: Rollout, router: Router, view: View, report: Report) -> Condition | None:
+def _obstacle(
+    type_: ComponentType, rollout: Rollout, router: Router, view: View, status: StatusBuilder
+) -> Condition | None:
     inside_only = is_private(rollout.stable.owner, view.config) or (
-        type_ == "predictor" and report.service.spec.transformer is not None
+        type_ == "predictor" and status.service.spec.transformer is not None
     )
     if not view.config.has("salver"):
         reason, cause = "NotEnabled", "inferenceservice-config has no salver key"

@@ -13,7 +13,7 @@ def render_ca_bundle(namespace: str, view: View) -> Manifest | None:
     name = view.config.storage_initializer.ca_bundle_config_map_name
     if not name:
         return None
-    source = Key(view.surroundings.manager_namespace, name)
+    source = Key(view.cluster_info.manager_namespace, name)
     certificates = ((view.get(CONFIG_MAP, source) or {}).get("data") or {}).get(_FILE)
     if not certificates:
         raise SpecError(

@@ -16,14 +16,14 @@ from serving.render.istio_match import (
     virtual_service,
 )
 from serving.render.service import HTTP_PORT
-from serving.view import Surroundings
+from serving.view import ClusterInfo
 
 
 def render_knative_route(
-    owner: Manifest, entry: str, explainer: str | None, external_hosts: Sequence[str], surroundings: Surroundings
+    owner: Manifest, entry: str, explainer: str | None, external_hosts: Sequence[str], cluster_info: ClusterInfo
 ) -> Manifest:
     """`entry` and `explainer` name Knative Services. A cluster-local service has no external hosts."""
-    config, domain = surroundings.config, surroundings.cluster_domain
+    config, domain = cluster_info.config, cluster_info.cluster_domain
     ingress = config.ingress
     namespace, name = key_of(owner)
     inner, outer = [gateway for gateway in (ingress.local_gateway, MESH) if gateway], [ingress.ingress_gateway]

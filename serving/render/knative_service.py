@@ -88,5 +88,5 @@ def _is_allowed(value: str, view: View) -> bool:
         return False
     if int(value) != 0:
         return True
-    settings = view.get(CONFIG_MAP, Key(view.surroundings.knative_autoscaler_namespace, "config-autoscaler")) or {}
+    settings = view.get(CONFIG_MAP, Key(view.cluster_info.knative_autoscaler_namespace, "config-autoscaler")) or {}
     return str((settings.get("data") or {}).get("allow-zero-initial-scale", "")).lower() in ("true", "t", "1")

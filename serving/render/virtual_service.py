@@ -13,20 +13,20 @@ from serving.render.istio_match import (
     local_match,
     virtual_service,
 )
-from serving.view import Surroundings
+from serving.view import ClusterInfo
 
 _GRPC = {"content-type": {"prefix": "application/grpc"}}
 
 
-def render_virtual_service(exposure: Exposure, gateway: str | None, surroundings: Surroundings) -> Manifest:
+def render_virtual_service(exposure: Exposure, gateway: str | None, cluster_info: ClusterInfo) -> Manifest:
     """With no gateway, only callers in the mesh are routed."""
-    config, owner, entry = surroundings.config, exposure.owner, exposure.entry
+    config, owner, entry = cluster_info.config, exposure.owner, exposure.entry
     namespace, name = key_of(owner)
     hosts: list[str] = []
 
     def inside(backend: Backend) -> list[Manifest]:
-        hosts.append(local_host(backend.service, namespace, surroundings.cluster_domain))
-        return [local_match(backend.service, namespace, surroundings.cluster_domain, [MESH])]
+        hosts.append(local_host(backend.service, namespace, cluster_info.cluster_domain))
+        return [local_match(backend.service, namespace, cluster_info.cluster_domain, [MESH])]
 
     def outside(name: str, *, with_additional: bool = False) -> list[Manifest]:
         if gateway is None:
@@ -53,20 +53,20 @@ def render_virtual_service(exposure: Exposure, gateway: str | None, surroundings
             selections.append((explain_under(path, shared), exposure.explainer))
         selections.append((all_under(path, shared), entry))
 
-    routes = [route for selection, backend in selections for route in _routes(selection, backend, owner, surroundings)]
+    routes = [route for selection, backend in selections for route in _routes(selection, backend, owner, cluster_info)]
     metadata = route_metadata(owner, name, labels_of(owner), config)
     return virtual_service(metadata, hosts, [MESH, gateway] if gateway else [MESH], routes)
 
 
-def _routes(selection: Selection, backend: Backend, owner: Manifest, surroundings: Surroundings) -> list[Manifest]:
+def _routes(selection: Selection, backend: Backend, owner: Manifest, cluster_info: ClusterInfo) -> list[Manifest]:
     """For gRPC if it has its own port, then for the rest: a route for each pinned canary, then the shared one."""
     namespace = key_of(owner).namespace
     common: Manifest = {"headers": {"request": {"set": identity_headers(owner)}}}
-    if (duration := backend.duration(surroundings.config)) and duration != "0s":
+    if (duration := backend.duration(cluster_info.config)) and duration != "0s":
         common["timeout"] = duration
 
     def destination(service: str, port: int) -> Manifest:
-        return {"host": local_host(service, namespace, surroundings.cluster_domain), "port": {"number": port}}
+        return {"host": local_host(service, namespace, cluster_info.cluster_domain), "port": {"number": port}}
 
     def route(port: int, headers: Manifest, shares: dict[str, int]) -> Manifest:
         matches = [_narrow(match, headers, port if len(backend.ports) > 1 else None) for match in selection.matches]

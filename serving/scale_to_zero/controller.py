@@ -18,10 +18,10 @@ from serving.kube.objects import (
     key_of,
     true_condition,
 )
+from serving.scale_to_zero.actions import Action, next_action
 from serving.scale_to_zero.endpoints import ACTIVATED, is_activated, render_endpoint_slice, slice_key
 from serving.scale_to_zero.leases import Leases
-from serving.scale_to_zero.moves import Move, next_move
-from serving.scale_to_zero.records import BUSY, Activation, State, Target, Wish, claims_of
+from serving.scale_to_zero.records import BUSY, Activation, SleepPolicy, State, Target, claims_of
 from serving.scale_to_zero.replicas import Replicas
 from serving.scale_to_zero.watches import Watches
 
@@ -45,7 +45,7 @@ class _Scaler:
         self._replicas = Replicas(context.cluster, self._client)
         self._leases = Leases(context)
         self._started_watches: Watches | None = None
-        self._involved: set[Key] = set()
+        self._tracked: set[Key] = set()
         # A restart forgets these, which only puts off a sleep or a clean-up.
         self._steady_since: dict[Key, float] = {}
         self._left_at: dict[Key, float] = {}
@@ -56,25 +56,25 @@ class _Scaler:
 
     def _on_service(self, old: Manifest | None, new: Manifest | None) -> None:
         for service in filter(None, (old, new)):
-            if annotations_of(service).keys() & {Wish.annotation, Activation.annotation}:
-                self._involve(key_of(service))
+            if annotations_of(service).keys() & {SleepPolicy.annotation, Activation.annotation}:
+                self._track(key_of(service))
 
     def _on_deployment(self, old: Manifest | None, new: Manifest | None) -> None:
-        if (deployment := new or old) and key_of(deployment) in self._involved:
+        if (deployment := new or old) and key_of(deployment) in self._tracked:
             self.controller.enqueue(key_of(deployment))
 
     def _on_lease(self, old: Manifest | None, new: Manifest | None) -> None:
         if target := Target.of(new or old):
-            self._involve(target.key)
+            self._track(target.key)
 
     def _on_namespace(self, namespace: str | None) -> None:
-        for key in self._involved:
+        for key in self._tracked:
             if namespace in (None, key.namespace):
                 self.controller.enqueue(key)
 
-    def _involve(self, key: Key) -> None:
+    def _track(self, key: Key) -> None:
         if self._cluster.watches(key.namespace):
-            self._involved.add(key)
+            self._tracked.add(key)
             self.controller.enqueue(key)
 
     @property
@@ -86,40 +86,42 @@ class _Scaler:
         await self._watches.wait_synced()
         service, deployment = self._services.get(key), self._replicas.deployments.get(key)
         if not (service and deployment and _are_siblings(service, deployment)):
-            await self._retire(key, service, None)
+            await self._clean_up(key, service, None)
             return None
 
-        wish = Wish.of(service) if self._context.config.current.salver.scale_to_zero else None
+        policy = SleepPolicy.of(service) if self._context.config.current.salver.scale_to_zero else None
         lease = self._leases.get(key)
-        if (wish or lease) and (obstacle := self._obstacle(service, deployment)):
-            if wish or ((target := Target.of(lease)) and target.asleep_at):
+        if (policy or lease) and (obstacle := self._obstacle(service, deployment)):
+            if policy or ((target := Target.of(lease)) and target.asleep_at):
                 await self._replicas.from_zero(deployment)
-            await self._retire(key, service, Activation(state="Refused", message=obstacle) if wish else None)
+            await self._clean_up(key, service, Activation(state="Refused", message=obstacle) if policy else None)
             return None
-        if wish:
+        if policy:
             self._left_at.pop(key, None)
-            lease = await self._leases.register(service, deployment["spec"]["selector"]["matchLabels"]["app"], wish)
-            return await self._tend(service, deployment, lease, wish)
-        return await self._see_off(service, deployment, lease)
+            lease = await self._leases.register(service, deployment["spec"]["selector"]["matchLabels"]["app"], policy)
+            return await self._scale(service, deployment, lease, policy)
+        return await self._deactivate(service, deployment, lease)
 
     def _obstacle(self, service: Manifest, deployment: Manifest) -> str | None:
         if not self._leases.cache.available:
             return f"the manager lacks a permission: {self._leases.cache.last_error}"
         return self._watches.obstacle(service, deployment)
 
-    async def _see_off(self, service: Manifest, deployment: Manifest, lease: Manifest | None) -> float | None:
+    async def _deactivate(self, service: Manifest, deployment: Manifest, lease: Manifest | None) -> float | None:
         """A Service no longer wants to sleep: wake it, let the planner point it back at its pods, and clean up."""
         key, target = key_of(service), Target.of(lease)
         if lease and target:
             if target.asleep_at or is_activated(service):
-                return await self._tend(service, deployment, lease, None)
+                return await self._scale(service, deployment, lease, None)
             wait = self._left_at.setdefault(key, time.monotonic()) + _HANDOVER_SECONDS - time.monotonic()
             if wait > 0:
                 return wait
-        await self._retire(key, service, None)
+        await self._clean_up(key, service, None)
         return None
 
-    async def _tend(self, service: Manifest, deployment: Manifest, lease: Manifest, wish: Wish | None) -> float | None:
+    async def _scale(
+        self, service: Manifest, deployment: Manifest, lease: Manifest, policy: SleepPolicy | None
+    ) -> float | None:
         key, now = key_of(service), time.monotonic()
         activators = {key_of(pod).name: pod for pod in self._watches.activators.list() if _may_be_running(pod)}
         if gone := claims_of(lease).keys() - activators.keys():
@@ -131,25 +133,25 @@ class _Scaler:
         listening = [pod for name, pod in activators.items() if name in claims and is_live(pod) and is_ready(pod)]
         addresses = sorted(pod["status"]["podIP"] for pod in listening)
 
-        may_sleep = bool(wish and not wish.stay_awake and addresses and is_activated(service))
+        may_sleep = bool(policy and not policy.stay_awake and addresses and is_activated(service))
         if not (may_sleep and is_rolled_out(deployment) and is_serving(deployment)):
             self._steady_since.pop(key, None)
         until_idle = self._steady_since.get(key, now) + target.idle_seconds - now
         needed = not may_sleep or BUSY in claims.values()
-        move = next_move(deployment, target.asleep_at, needed=needed, idle=until_idle <= 0)
-        if move is Move.WAKE and not (wish or target.asleep_at):
-            move = Move.NONE  # Whoever has it at zero now, it is not us.
+        action = next_action(deployment, target.asleep_at, needed=needed, idle=until_idle <= 0)
+        if action is Action.WAKE and not (policy or target.asleep_at):
+            action = Action.NONE  # Whoever has it at zero now, it is not us.
 
-        if move is Move.MARK_ASLEEP:
+        if action is Action.MARK_ASLEEP:
             await self._leases.mark_asleep(lease, target, deployment["metadata"]["generation"])
             return 0
-        if move is Move.WAKE:
+        if action is Action.WAKE:
             await self._replicas.from_zero(deployment)
             await self._leases.mark_awake(lease, target)
             return 0
         # Report before the pods go, so that the planner never sees them gone with no reason.
         activation = await self._report(service, deployment, target, addresses)
-        if move is Move.SCALE_DOWN:
+        if action is Action.SCALE_DOWN:
             await self._replicas.to_zero(deployment)
         elif activation.state == "Waking":
             return max(activation.since + target.wake_seconds - time.time(), 0) + 1
@@ -173,15 +175,15 @@ class _Scaler:
         await self._publish(service, activation)
         return activation
 
-    async def _retire(self, key: Key, service: Manifest | None, activation: Activation | None) -> None:
+    async def _clean_up(self, key: Key, service: Manifest | None, activation: Activation | None) -> None:
         await self._leases.delete(key)
         await self._delete_slice(key)
         if service:
             await self._publish(service, activation)
         self._steady_since.pop(key, None)
         self._left_at.pop(key, None)
-        if not Wish.of(self._services.get(key)):
-            self._involved.discard(key)
+        if not SleepPolicy.of(self._services.get(key)):
+            self._tracked.discard(key)
 
     async def _delete_slice(self, key: Key) -> None:
         if endpoints := self._watches.slices.get(slice_key(key)):
@@ -190,10 +192,10 @@ class _Scaler:
     async def _publish(self, service: Manifest, activation: Activation | None) -> None:
         text = activation.as_annotation()[Activation.annotation] if activation else None
         # The planner would restore the selector too, but not while the resource has an error that stops its plan.
-        stranded = "spec" in service and is_activated(service) and not (activation and activation.addresses)
-        if stranded or annotations_of(service).get(Activation.annotation) != text:
+        unreachable = "spec" in service and is_activated(service) and not (activation and activation.addresses)
+        if unreachable or annotations_of(service).get(Activation.annotation) != text:
             body: Manifest = {"metadata": {"annotations": {Activation.annotation: text}}}
-            body |= {"spec": {"selector": {ACTIVATED: None}}} if stranded else {}
+            body |= {"spec": {"selector": {ACTIVATED: None}}} if unreachable else {}
             self._services.written(await self._client.patch(SERVICE, key_of(service), body))
 
 
@@ -202,7 +204,7 @@ def _state(deployment: Manifest, target: Target, before: Activation | None) -> t
     if target.asleep_at:
         return "Asleep", 0
     available = is_serving(deployment) and true_condition(deployment, "Available")
-    if before and before.is_dormant and not available:
+    if before and before.is_asleep_or_waking and not available:
         since = before.since or int(time.time())
         if time.time() <= since + target.wake_seconds:
             return "Waking", since

@@ -9,7 +9,7 @@ from serving.kube.kinds import SERVICE
 from serving.kube.objects import annotations_of
 from serving.scale_to_zero.annotations import IDLE_TIMEOUT, OFF, WAKE_TIMEOUT, timeout_of
 from serving.scale_to_zero.endpoints import activated_selector
-from serving.scale_to_zero.records import Activation, Wish
+from serving.scale_to_zero.records import Activation, SleepPolicy
 from serving.view import View
 
 CONDITION = "ScaleToZero"
@@ -25,16 +25,16 @@ class ScaleToZero(Integration):
         activation = Activation.of(view.child(SERVICE, unit.owner, unit.workload.name))
         annotations = {**annotations_of(unit.owner), **unit.workload.annotations}
         enabled = view.config.salver.scale_to_zero and annotations.get(IDLE_TIMEOUT) != OFF
-        wish = None
+        policy = None
         if enabled and unit.workload.scaling.min_replicas == 0:
-            wish = None if unit.canary else _ask(unit, annotations, activation)
-            _raise_floor(unit, may_sleep=wish is not None)
+            policy = None if unit.canary else _request_sleep(unit, annotations, activation)
+            _raise_floor(unit, may_sleep=policy is not None)
         if not activation:
             return
         # A service that has opted out stays behind the activators until it has a pod again.
-        if activation.addresses and (wish or activation.is_dormant):
+        if activation.addresses and (policy or activation.is_asleep_or_waking):
             unit.service["spec"]["selector"] = activated_selector(unit.service["spec"]["selector"])
-        if activation.is_dormant and unit.live and not (unit.readiness.is_true or is_blocked(unit.readiness)):
+        if activation.is_asleep_or_waking and unit.live and not (unit.readiness.is_true or is_blocked(unit.readiness)):
             unit.readiness = Condition("Ready", "True")
 
 
@@ -47,10 +47,10 @@ def _raise_floor(unit: Unit, *, may_sleep: bool) -> None:
         spec["minReplicaCount"], spec["maxReplicaCount"] = 1, max(spec["maxReplicaCount"], 1)
 
 
-def _ask(unit: Unit, annotations: Mapping[str, str], activation: Activation | None) -> Wish | None:
+def _request_sleep(unit: Unit, annotations: Mapping[str, str], activation: Activation | None) -> SleepPolicy | None:
     try:
         _check_supported(unit)
-        wish = Wish(
+        policy = SleepPolicy(
             idle_seconds=timeout_of(annotations, IDLE_TIMEOUT),
             wake_seconds=timeout_of(annotations, WAKE_TIMEOUT),
             stay_awake=unit.rolling_out,
@@ -58,10 +58,10 @@ def _ask(unit: Unit, annotations: Mapping[str, str], activation: Activation | No
     except ValueError as error:
         unit.conditions.append(_condition(unit, Activation(state="Refused", message=str(error))))
         return None
-    unit.service["metadata"].setdefault("annotations", {}).update(wish.as_annotation())
+    unit.service["metadata"].setdefault("annotations", {}).update(policy.as_annotation())
     if activation:
         unit.conditions.append(_condition(unit, activation))
-    return wish
+    return policy
 
 
 def _check_supported(unit: Unit) -> None:

@@ -11,7 +11,7 @@ from serving.kube.errors import TerminalError
 from serving.kube.kinds import LEASE
 from serving.kube.objects import Key, Manifest, key_of
 from serving.scale_to_zero.endpoints import render_lease
-from serving.scale_to_zero.records import CLAIM_PREFIX, LEASE_LABEL, Port, Target, Wish, lease_name
+from serving.scale_to_zero.records import CLAIM_PREFIX, LEASE_LABEL, Port, SleepPolicy, Target, lease_name
 
 # A Service is told by the port that it arrives on: a Host header can be forged, is ambiguous when it is a short name,
 # and is out of reach in HTTP/2. The range lies below both NodePorts and the ports that Linux gives outgoing sockets.
@@ -30,7 +30,7 @@ class Leases:
     def get(self, service: Key) -> Manifest | None:
         return self.cache.get(Key(self._namespace, lease_name(service)))
 
-    async def register(self, service: Manifest, app: str, wish: Wish) -> Manifest:
+    async def register(self, service: Manifest, app: str, policy: SleepPolicy) -> Manifest:
         """Create or update the Service's Lease. A port keeps the number that it was first given."""
         key = key_of(service)
         async with self._allocating:
@@ -47,8 +47,8 @@ class Leases:
                 name=key.name,
                 app=app,
                 ports=tuple(ports),
-                idle_seconds=wish.idle_seconds,
-                wake_seconds=wish.wake_seconds,
+                idle_seconds=policy.idle_seconds,
+                wake_seconds=policy.wake_seconds,
                 asleep_at=stored.asleep_at if stored else None,
             )
             if lease is None:

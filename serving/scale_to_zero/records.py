@@ -1,6 +1,6 @@
 """The records through which three parties scale a Service to zero. Each is JSON in an annotation, with one writer.
 
-    planner ── Wish ──▶ Service ──▶ scale-to-zero controller ── Target ──▶ Lease ──▶ activators
+    planner ── SleepPolicy ──▶ Service ──▶ scale-to-zero controller ── Target ──▶ Lease ──▶ activators
     planner ◀── Service ◀── Activation ── scale-to-zero controller ◀── Lease ◀── claims ── activators
 
 The Lease is in the manager's namespace, where no tenant can write, so an activator forwards only where the manager
@@ -41,7 +41,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return {self.annotation: msgspec.json.encode(self).decode()}
 
 
-class Wish(Record, frozen=True):
+class SleepPolicy(Record, frozen=True):
     """This Service's Deployment may sleep."""
 
     annotation = "salver.dev/scale-to-zero"
@@ -92,7 +92,7 @@ class Activation(Record, frozen=True):
     ports: tuple[Port, ...] = ()
 
     @property
-    def is_dormant(self) -> bool:
+    def is_asleep_or_waking(self) -> bool:
         return self.state in ("Asleep", "Waking")
 
 

@@ -23,7 +23,7 @@ class ModelReport(msgspec.Struct, frozen=True, omit_defaults=True):
     message: str = ""
 
 
-class Report(msgspec.Struct, frozen=True, rename="camel"):
+class AgentReport(msgspec.Struct, frozen=True, rename="camel"):
     revision: str
     list_digest: str
     """Of the `models.json` that the agent last read, which shows whether the kubelet has refreshed the mount."""

@@ -58,7 +58,7 @@ class _Reconciler:
         self._configs = cluster.watch(CONFIG_MAP, labels=MODEL_CONFIG_LABEL)
         self._pods = watch_pods(cluster)
         self._agents = Agents(cluster.client, self.controller.enqueue)
-        self._resting_until: dict[Key, float] = {}
+        self._next_write: dict[Key, float] = {}
         self._missing_since: dict[Key, float] = {}
 
         self._models.add_index(_BY_PARENT, lambda model: [str(_parent_of(model))])
@@ -81,7 +81,7 @@ class _Reconciler:
 
     async def _reconcile(self, key: Key) -> float | None:
         service, models = self._services.get(key), self._models.lookup(_BY_PARENT, str(key))
-        if service is None or _is_going(service):
+        if service is None or is_terminating(service):
             return await self._remove_orphans(key, models, confirmed=service is not None)
         self._missing_since.pop(key, None)
         self._agents.follow(key, self._pods.lookup(_BY_PARENT, str(key)))
@@ -97,7 +97,7 @@ class _Reconciler:
             return None  # The cache is empty because models cannot be read, which is no reason to unload them.
         allocation = allocate(
             parsed.spec.predictor,
-            [model for model in models if not _is_going(model)],
+            [model for model in models if not is_terminating(model)],
             config,
             admitting=needs_config and is_ready(service),
             names_in_use=() if self._configs.get(config_key) else self._names_in(key.namespace),
@@ -105,7 +105,7 @@ class _Reconciler:
 
         before, refusal = list_text(config), None
         if (config or needs_config) and (wanted := update_model_config(config, service, allocation)) != config:
-            if (rest := self._resting_until.get(key, 0) - time.monotonic()) > 0:
+            if (rest := self._next_write.get(key, 0) - time.monotonic()) > 0:
                 return rest
             try:
                 config = await self._write_config(key, config, wanted)
@@ -114,7 +114,9 @@ class _Reconciler:
             except (ApiError, NotOwned) as error:
                 refusal = error
 
-        delay = await self._agents.nudge(key, digest_of(list_text(config)), just_written=list_text(config) != before)
+        delay = await self._agents.refresh_mounts(
+            key, digest_of(list_text(config)), just_written=list_text(config) != before
+        )
         finished = await self._settle_models(parsed, models, allocation, config, refusal)
         if refusal:
             raise refusal
@@ -134,7 +136,7 @@ class _Reconciler:
         if (owner := controller_of(config)) and (owner["kind"], owner["name"]) != (INFERENCE_SERVICE.name, key.name):
             raise NotOwned(config, owner)
         written = self._configs.written(await self._cluster.client.replace(CONFIG_MAP, wanted))
-        self._resting_until[key] = time.monotonic() + _PACE_SECONDS
+        self._next_write[key] = time.monotonic() + _PACE_SECONDS
         return written
 
     async def _settle_models(
@@ -154,7 +156,7 @@ class _Reconciler:
 
     def _metadata_writes(self, parent: Parent, models: list[Manifest]) -> Iterator[Awaitable[object]]:
         for model in models:
-            if _is_going(model):
+            if is_terminating(model):
                 if _has_finalizer(model) and model["metadata"]["name"] not in parent.stored:
                     yield self._release(model)
                 continue
@@ -169,7 +171,7 @@ class _Reconciler:
         now = datetime.now(UTC)
         for planned in models:
             model = self._models.get(key_of(planned))
-            if model is None or _is_going(model) or model["spec"] != planned["spec"]:
+            if model is None or is_terminating(model) or model["spec"] != planned["spec"]:
                 continue
             if (status := parent.status(model, replicas, now)) != model.get("status"):
                 yield self._write_status(model, status)
@@ -193,12 +195,12 @@ class _Reconciler:
     async def _remove_orphans(self, key: Key, models: list[Manifest], *, confirmed: bool) -> float | None:
         """Delete the models of a service that is gone or going. Its ConfigMap goes with it."""
         self._agents.follow(key, ())
-        self._resting_until.pop(key, None)
+        self._next_write.pop(key, None)
         deadline = time.monotonic() + _PACE_SECONDS
-        going = (self._release(model) for model in models if _is_going(model) and _has_finalizer(model))
+        going = (self._release(model) for model in models if is_terminating(model) and _has_finalizer(model))
         if not await _write_until(deadline, going):
             return 0
-        if not (orphans := [model for model in models if not _is_going(model)]):
+        if not (orphans := [model for model in models if not is_terminating(model)]):
             self._missing_since.pop(key, None)
             return None
         if not confirmed:
@@ -256,7 +258,7 @@ def _served_by(pod: Manifest) -> list[Key]:
     return [Key(pod["metadata"]["namespace"], service_name_of(name))] if name else []
 
 
-def _is_going(obj: Manifest) -> bool:
+def is_terminating(obj: Manifest) -> bool:
     return "deletionTimestamp" in obj["metadata"]
 
 

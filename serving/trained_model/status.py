@@ -11,7 +11,7 @@ from serving.api.containers import TRANSFORMER_CONTAINER, container_named, env_v
 from serving.api.inference_service import InferenceService
 from serving.kube.objects import Manifest, is_ready
 from serving.render.model_config_name import model_config_name
-from serving.trained_model.agent_report import ModelReport, Report, State
+from serving.trained_model.agent_report import AgentReport, ModelReport, State
 from serving.trained_model.api import ALLOCATED_LABEL, PARENT_LABEL
 from serving.trained_model.model_config import Allocation, listed_version
 from serving.trained_model.model_list import ListedModel
@@ -21,7 +21,7 @@ _PATHS = {"v1": "/v1/models/{}:predict", "v2": "/v2/models/{}/infer"}
 
 
 @dataclass(frozen=True)
-class Silence:
+class NoReport:
     """Why a pod's agent has said nothing."""
 
     reason: str
@@ -32,7 +32,7 @@ class Silence:
 class Replica:
     pod: str
     ready: bool
-    answer: Report | Silence
+    answer: AgentReport | NoReport
 
 
 @dataclass(frozen=True)
@@ -135,11 +135,13 @@ def loaded_condition(name: str, version: ListedModel, replicas: Sequence[Replica
     if not replicas:
         return Condition(LOADED, "Unknown", "NoReplica", "the service has no running pod to ask")
     digest = version.digest
-    reports = [(each, _report_on(each.answer, name, digest)) for each in replicas if isinstance(each.answer, Report)]
-    silent = [(each.pod, each.answer) for each in replicas if isinstance(each.answer, Silence)]
+    reports = [
+        (each, _report_on(each.answer, name, digest)) for each in replicas if isinstance(each.answer, AgentReport)
+    ]
+    silent = [(each.pod, each.answer) for each in replicas if isinstance(each.answer, NoReport)]
     if not reports:
-        pod, silence = silent[0]
-        return Condition(LOADED, "Unknown", silence.reason, f"pod {pod} {silence.message}")
+        pod, missing = silent[0]
+        return Condition(LOADED, "Unknown", missing.reason, f"pod {pod} {missing.message}")
 
     copies = sum(report.state is State.LOADED for _, report in reports)
     count = f"loaded on {copies} of {len(replicas)} replicas"
@@ -155,6 +157,6 @@ def loaded_condition(name: str, version: ListedModel, replicas: Sequence[Replica
     return Condition(LOADED, "True", "", count)
 
 
-def _report_on(report: Report, name: str, digest: str) -> ModelReport:
+def _report_on(report: AgentReport, name: str, digest: str) -> ModelReport:
     found = report.models.get(name)
     return found if found and found.digest == digest else ModelReport(digest, State.LOADING)

@@ -13,7 +13,7 @@ from salver import manifests
 from serving.kube.children import owner_reference
 from serving.kube.drift import DIGEST_ANNOTATION
 from serving.kube.kinds import DEPLOYMENT, HORIZONTAL_POD_AUTOSCALER, INGRESS, SERVICE
-from serving.view import StaticView, Surroundings
+from serving.view import ClusterInfo, StaticView
 from tests.harness.graphs import URL, call, graph, node
 from tests.harness.manager import config_map
 
@@ -33,8 +33,8 @@ def stored(manifest):
 
 
 def plan(manifest, *objects, served=None, assume_ready=False, **config):
-    surroundings = Surroundings(parse_config(config_map({"salver": None} | config)["data"]), datetime.now(UTC))
-    return plan_graph(stored(manifest), StaticView(surroundings, objects, served), assume_ready=assume_ready)
+    cluster_info = ClusterInfo(parse_config(config_map({"salver": None} | config)["data"]), datetime.now(UTC))
+    return plan_graph(stored(manifest), StaticView(cluster_info, objects, served), assume_ready=assume_ready)
 
 
 def workload(planned):

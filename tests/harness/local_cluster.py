@@ -61,11 +61,11 @@ class LocalCluster:
     @property
     def mesh_url(self):
         """Takes requests whose Host is a Service's name, as a pod's would be."""
-        return loopback_url(self.home.report().mesh_port)
+        return loopback_url(self.home.run_state().mesh_port)
 
     @property
     def metrics_port(self):
-        return self.home.report().metrics_port
+        return self.home.run_state().metrics_port
 
     def client(self, name, namespace, **options):
         """For the external host of a service or graph."""
@@ -86,7 +86,7 @@ class LocalCluster:
 
     def component_pid(self, name):
         """Of `manager`, `traefik`, `kube-apiserver`, ... If killed, it is started again."""
-        return wait_for(lambda: self.home.report().components[name].pid)
+        return wait_for(lambda: self.home.run_state().components[name].pid)
 
     def container_pid(self, pod, container="kserve-container"):
         """`pod` is the object. The process is that of the container's current run."""

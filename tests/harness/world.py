@@ -14,7 +14,7 @@ from serving.kube.objects import annotations_of, condition_of
 from serving.plan.registry import kind_of
 from serving.plan.service import plan_service
 from serving.plan.verdicts import ABORTED, PROMOTED
-from serving.view import StaticView, Surroundings
+from serving.view import ClusterInfo, StaticView
 from tests.harness.manager import config_map
 
 ISTIO_GATEWAY = {
@@ -149,7 +149,7 @@ class World:
 
     def _pass(self):
         objects = [*self.objects, *self.children.values(), *self.pods]
-        view = _View(Surroundings(self.config, self.now), objects, self.served)
+        view = _View(ClusterInfo(self.config, self.now), objects, self.served)
         view.answer = self.answer
         untouched = _snapshot([self.service, objects])
         self.plan = plan_service(self.service, view)

@@ -7,6 +7,7 @@ import pytest
 
 from salver import manifests
 from salver.local.binaries import Binaries
+from serving.diagnosis.pods import CRASHED, DOWNLOADING
 
 LUA = Binaries("lua", ("lua",))
 KINDS = ("InferenceService", "InferenceGraph", "TrainedModel")
@@ -52,8 +53,8 @@ CASES = {
         resource(("Ready", "False", "Stopped"), ("Stopped", "True")),
         "Suspended|Stopped by the serving.kserve.io/stop annotation.",
     ),
-    "downloading": (resource(("Ready", "False", pods.DOWNLOADING, "from S3")), "Progressing|from S3"),
-    "crashed": (resource(("Ready", "False", pods.CRASHED, "exit 1")), "Degraded|exit 1"),
+    "downloading": (resource(("Ready", "False", DOWNLOADING, "from S3")), "Progressing|from S3"),
+    "crashed": (resource(("Ready", "False", CRASHED, "exit 1")), "Degraded|exit 1"),
     "stalled": (resource(("Ready", "False", "ProgressDeadlineExceeded", "timed out")), "Degraded|timed out"),
     "queued is not failed": (
         resource(("Admitted", "False", "Pending", "position 2"), ("Ready", "Unknown", "Queued", "position 2")),

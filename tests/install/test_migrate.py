@@ -8,10 +8,10 @@ import pytest
 from configmap.config import parse_config
 from salver import manifests
 from salver.install.assessment import impact_on
-from salver.install.custody import protection_steps
+from salver.install.install_tools import protection_steps
 from salver.preview.children import plan_parent
 from serving.kube.children import owner_reference
-from serving.view import StaticView, Surroundings
+from serving.view import ClusterInfo, StaticView
 from tests.harness.manager import ManagerProcess, config_map, sklearn_service
 from tests.harness.stand_ins import ready_deployments
 from tests.harness.waiting import wait_for
@@ -52,7 +52,7 @@ def kserve(bare_cluster):
 def run_on_kserve(kube, service, edit=lambda child: child):
     """Store the service and create its children as KServe's manager does: by POST, with no digest."""
     stored = kube.create(service)
-    view = StaticView(Surroundings(parse_config(config_map({"salver": None})["data"]), NOW), manifests.runtimes())
+    view = StaticView(ClusterInfo(parse_config(config_map({"salver": None})["data"]), NOW), manifests.runtimes())
     for child in plan_parent(stored, view).children:
         metadata = child["metadata"]
         annotations = {key: value for key, value in metadata.get("annotations", {}).items() if "salver.dev" not in key}
@@ -126,7 +126,7 @@ def test_a_service_with_no_recorded_mode_can_change_it():
         "metadata": {"name": "iris-predictor", "namespace": "team", "ownerReferences": [owner_reference(service)]},
         "spec": {"template": {}},
     }
-    view = StaticView(Surroundings(parse_config(config_map()["data"]), NOW), [*manifests.runtimes(), knative])
+    view = StaticView(ClusterInfo(parse_config(config_map()["data"]), NOW), [*manifests.runtimes(), knative])
 
     impact = impact_on(service, view)
 

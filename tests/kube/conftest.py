@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack, suppress
 
 import pytest
 
-from serving.kube.children import Family
+from serving.kube.children import Ownership
 from serving.kube.client import Client
 from serving.kube.cluster import Cluster
 from tests.harness.api_proxy import ApiProxy
@@ -31,7 +31,7 @@ async def start_cluster(client, namespace):
             await task
 
     def start(namespaces=(namespace,)):
-        cluster = Cluster(client, Family("v1", ("parent",), lambda name: name == "manager"), namespaces)
+        cluster = Cluster(client, Ownership("v1", ("parent",), lambda name: name == "manager"), namespaces)
         stack.push_async_callback(stop, asyncio.create_task(cluster.run()))
         return cluster
 

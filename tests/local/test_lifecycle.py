@@ -47,7 +47,7 @@ def begin_up(cluster):
 
 
 def started(cluster, component):
-    return wait_for(lambda: (report := cluster.home.report()) and report.components[component].pid)
+    return wait_for(lambda: (report := cluster.home.run_state()) and report.components[component].pid)
 
 
 @pytest.mark.timeout(600)
@@ -72,7 +72,7 @@ def test_a_second_cluster_through_its_whole_life(cluster, local_cluster, tmp_pat
 
     # A component that crashes is started again.
     os.kill(cluster.component_pid("traefik"), signal.SIGKILL)
-    wait_for(lambda: cluster.home.report().components["traefik"].restarts)
+    wait_for(lambda: cluster.home.run_state().components["traefik"].restarts)
     assert "traefik was killed by SIGKILL and was started again" in cluster.salver("status").stdout
     wait_for(lambda: cluster.salver("predict", "iris").returncode == 0)
 
@@ -92,7 +92,7 @@ def test_a_second_cluster_through_its_whole_life(cluster, local_cluster, tmp_pat
     assert edit["data"].items() <= cluster.kube.get("ConfigMap", "inferenceservice-config", "kserve")["data"].items()
 
     # Even a supervisor that is killed outright takes its processes with it.
-    os.kill(cluster.home.report().pid, signal.SIGKILL)
+    os.kill(cluster.home.run_state().pid, signal.SIGKILL)
     wait_for(lambda: processes_of(cluster_id) == [])
     assert "its supervisor" in cluster.salver("status").stdout
 

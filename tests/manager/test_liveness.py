@@ -1,6 +1,6 @@
 import pytest
 
-from salver.manager.health import Patience, Progress
+from salver.manager.health import Progress, ProgressLimits
 from serving.kube.controller import Controller, Outcome
 from serving.kube.objects import Key
 from serving.kube.workqueue import WorkQueue
@@ -29,7 +29,7 @@ def test_liveness(steps, end, reason):
     clock = [0]
     controller = Controller("test", None)
     controller.queue = WorkQueue(lambda: clock[0])
-    progress = Progress(controller, Patience(10, 15, 20), lambda: clock[0])
+    progress = Progress(controller, ProgressLimits(10, 15, 20), lambda: clock[0])
     for clock[0], step in steps:
         if step == "add":
             controller.enqueue(Key("n", "a"))

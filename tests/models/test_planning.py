@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from serving.api.inference_service import InferenceService
-from serving.trained_model.agent_report import ModelReport, Report, State
+from serving.trained_model.agent_report import AgentReport, ModelReport, State
 from serving.trained_model.api import TrainedModel
 from serving.trained_model.model_config import (
     CONFIG_MAP_BYTES,
@@ -17,7 +17,7 @@ from serving.trained_model.model_config import (
     render_model_config,
     update_model_config,
 )
-from serving.trained_model.status import Parent, Replica, Silence
+from serving.trained_model.status import NoReport, Parent, Replica
 from serving.trained_model.validation import validate_trained_model
 from tests.harness.models import listed, multi_model_service, trained_model, verdicts
 
@@ -129,10 +129,10 @@ MODEL = trained_model("a")
 
 def replica(pod, state, ready=True, digest=None):
     found = {"a": ModelReport(digest or listed_version(MODEL).digest, state, "the cause")}
-    return Replica(pod, ready, Report("", "", found))
+    return Replica(pod, ready, AgentReport("", "", found))
 
 
-SILENT = Replica("q", True, Silence("AgentUnreachable", "is silent"))
+SILENT = Replica("q", True, NoReport("AgentUnreachable", "is silent"))
 LOADED = replica("p", State.LOADED)
 REPORTS = {
     "no pod": ([], "Unknown NoReplica", "True", "the service has no running pod to ask"),

@@ -7,9 +7,9 @@ import pytest
 from serving.integrations.keda import SCALED_OBJECT
 from serving.kube.client import Client
 from serving.kube.objects import Key
-from serving.scale_to_zero.hand_back import hand_back
 from serving.scale_to_zero.policies import AUTHORIZATION_POLICY
 from serving.scale_to_zero.records import BUSY, CLAIM_PREFIX, IDLE, Target, claims_of, lease_name
+from serving.scale_to_zero.restore import restore_services
 from tests.harness.manager import private_manager, sklearn_service
 from tests.harness.stand_ins import ready_deployments
 from tests.harness.waiting import wait_for
@@ -213,7 +213,7 @@ def test_a_deleted_service_leaves_no_lease(sleeper, kube):
 def test_handing_back_needs_no_manager(manager, sleeper, kube):
     async def run():
         async with await Client.connect(manager.server.kubeconfig()) as client:
-            return await hand_back(client, "kserve")
+            return await restore_services(client, "kserve")
 
     sleeper.put_to_sleep()
     manager.process.stop()

@@ -98,11 +98,11 @@ def test_no_request_fails_while_a_sleeping_service_opts_out(local_cluster, kube,
     kube.patch("InferenceService", "sleepy", {"spec": {"predictor": {"minReplicas": 1}}})
     statuses = []
 
-    def handed_back():
+    def restored():
         statuses.append(client.post("/", json={}).status_code)
         return "salver.dev/activation" not in kube.get("Service", "sleepy-predictor")["metadata"]["annotations"]
 
     with local_cluster.client("sleepy", kube.namespace) as client:
-        wait_for(handed_back)
+        wait_for(restored)
         assert {*statuses, client.post("/", json={}).status_code} == {200}
     assert kube.get("Service", "sleepy-predictor")["spec"]["selector"] == {"app": "isvc.sleepy-predictor"}

@@ -1,7 +1,7 @@
 import pytest
 
+from serving.scale_to_zero.actions import Action, next_action
 from serving.scale_to_zero.activator.streams import Streams
-from serving.scale_to_zero.moves import Move, next_move
 from serving.scale_to_zero.policies import authorization_obstacle, mtls_obstacle, network_obstacle
 
 LABELS = {"app": "m"}
@@ -9,16 +9,16 @@ OURS, OTHERS = {"matchLabels": LABELS}, {"matchLabels": {"app": "other"}}
 
 # (replicas, generation, pods still counted), asleep at, needed, idle
 MOVES = {
-    "an idle service is marked first": ((1, 4, 1), None, False, True, Move.MARK_ASLEEP),
-    "not while it is needed": ((1, 4, 1), None, True, True, Move.NONE),
-    "a marked one is scaled down": ((3, 4, 3), 4, False, True, Move.SCALE_DOWN),
-    "unless a request came in between": ((3, 4, 3), 4, True, True, Move.WAKE),
-    "it then stays asleep": ((0, 5, 0), 4, False, False, Move.NONE),
-    "until it is needed": ((0, 5, 0), 4, True, False, Move.WAKE),
-    "and its old pods are gone": ((0, 5, 1), 4, True, False, Move.NONE),
-    "or until it is changed": ((0, 6, 0), 4, False, False, Move.WAKE),
-    "or scaled up by hand": ((2, 6, 0), 4, False, False, Move.WAKE),
-    "one that is at zero unmarked is woken": ((0, 2, 0), None, False, False, Move.WAKE),
+    "an idle service is marked first": ((1, 4, 1), None, False, True, Action.MARK_ASLEEP),
+    "not while it is needed": ((1, 4, 1), None, True, True, Action.NONE),
+    "a marked one is scaled down": ((3, 4, 3), 4, False, True, Action.SCALE_DOWN),
+    "unless a request came in between": ((3, 4, 3), 4, True, True, Action.WAKE),
+    "it then stays asleep": ((0, 5, 0), 4, False, False, Action.NONE),
+    "until it is needed": ((0, 5, 0), 4, True, False, Action.WAKE),
+    "and its old pods are gone": ((0, 5, 1), 4, True, False, Action.NONE),
+    "or until it is changed": ((0, 6, 0), 4, False, False, Action.WAKE),
+    "or scaled up by hand": ((2, 6, 0), 4, False, False, Action.WAKE),
+    "one that is at zero unmarked is woken": ((0, 2, 0), None, False, False, Action.WAKE),
 }
 
 
@@ -27,7 +27,7 @@ def test_next_move(shape, asleep_at, needed, idle, move):
     replicas, generation, pods = shape
     status = {"observedGeneration": generation, "replicas": pods}
     deployment = {"metadata": {"generation": generation}, "spec": {"replicas": replicas}, "status": status}
-    assert next_move(deployment, asleep_at, needed=needed, idle=idle) is move
+    assert next_action(deployment, asleep_at, needed=needed, idle=idle) is move
 
 
 def policy(namespace="team", **spec):
@@ -103,4 +103,4 @@ def test_http2_calls_are_counted_however_the_frames_are_cut(piece):
     assert events == ["opened"]
     send(streams.from_server, b"d")
     assert events == ["opened", "closed"]
-    assert streams.goodbye() == frame(7, 0, 0, (3).to_bytes(4) + bytes(4))
+    assert streams.goaway_frame() == frame(7, 0, 0, (3).to_bytes(4) + bytes(4))

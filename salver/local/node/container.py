@@ -144,7 +144,7 @@ class Container:
         code = 128 - code if code < 0 else code
         reason = "OOMKilled" if self._out_of_memory else "Error" if code else "Completed"
         ended = {"exitCode": code, "reason": reason, "startedAt": started_at, "finishedAt": timestamp()}
-        message = await self._last_words(launch, log, code)
+        message = await self._termination_message(launch, log, code)
         return ended | ({"message": message} if message else {})
 
     async def _supervise(self, process: Process, prober: Prober) -> None:
@@ -173,7 +173,7 @@ class Container:
             return f"failed its postStart hook: {failure}"
         if startup := self.spec.get("startupProbe"):
             await asyncio.sleep(startup.get("initialDelaySeconds", 0))
-            if not await prober.until_passing(startup, self._complaint("Startup"), give_up=True):
+            if not await prober.until_passing(startup, self._failure_recorder("Startup"), give_up=True):
                 return "failed startup probe"
         self.started.set()
 
@@ -182,7 +182,7 @@ class Container:
             if not (liveness := self.spec.get("livenessProbe", {})):
                 await asyncio.Future()
             await asyncio.sleep(liveness.get("initialDelaySeconds", 0))
-            await prober.until_failing(liveness, self._complaint("Liveness"))
+            await prober.until_failing(liveness, self._failure_recorder("Liveness"))
             readiness.cancel()
         return "failed liveness probe"
 
@@ -192,12 +192,12 @@ class Container:
             return
         await asyncio.sleep(probe.get("initialDelaySeconds", 0))
         while True:
-            await prober.until_passing(probe, self._complaint("Readiness"), give_up=False)
+            await prober.until_passing(probe, self._failure_recorder("Readiness"), give_up=False)
             self._set_ready(True)
-            await prober.until_failing(probe, self._complaint("Readiness"))
+            await prober.until_failing(probe, self._failure_recorder("Readiness"))
             self._set_ready(False)
 
-    async def _last_words(self, launch: Launch, log: Log, code: int) -> str:
+    async def _termination_message(self, launch: Launch, log: Log, code: int) -> str:
         with contextlib.suppress(OSError), launch.termination_log.open("rb") as file:
             if written := file.read(4096):
                 return written.decode(errors="replace")
@@ -207,7 +207,7 @@ class Container:
             await asyncio.wait_for(log.ended.wait(), 1)
         return log.tail(80)[-2048:]
 
-    def _complaint(self, probe: str) -> Callable[[str], object]:
+    def _failure_recorder(self, probe: str) -> Callable[[str], object]:
         return lambda failure: self._host.record("Warning", "Unhealthy", f"{probe} probe failed: {failure}")
 
     def _enter(self, state: Manifest) -> None:

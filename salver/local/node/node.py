@@ -84,7 +84,7 @@ class Node:
         for pod in list(self._pods.values()):
             await pod.reported.wait()
 
-    def hurry(self, grace: float) -> None:
+    def limit_grace(self, grace: float) -> None:
         """Cancelling `run` after this gives no container more than `grace` seconds, and starts no other."""
         self._admitting.clear()
         for pod in self._pods.values():

@@ -43,7 +43,7 @@ def inject_agent(pod: Manifest, inputs: Inputs) -> None:
     logger = logger_settings(pod, inputs) if _LOGGER_ANNOTATION in wanted else None
     if logger:
         agent["args"] += logger_arguments(pod, inputs.namespace, logger)
-    _stand_in_front(agent, spec["containers"])
+    _proxy_requests(agent, spec["containers"])
 
     if logger and logger.ca_bundle:
         volume = {"name": "agent-ca-bundle", "configMap": {"name": logger.ca_bundle, "optional": True}}
@@ -77,7 +77,7 @@ def _batcher_arguments(pod: Manifest, inputs: Inputs) -> list[str]:
     return arguments
 
 
-def _stand_in_front(agent: Manifest, containers: list[Manifest]) -> None:
+def _proxy_requests(agent: Manifest, containers: list[Manifest]) -> None:
     """Have the agent take the pod's requests, pass them on, and be Ready when what is behind it is."""
     transformer = container_named(containers, TRANSFORMER_CONTAINER)
     port = _first_port(transformer or container_named(containers, SERVER_CONTAINER))

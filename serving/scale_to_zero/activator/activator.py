@@ -1,4 +1,4 @@
-"""Follows the Leases and the pods, and keeps a Front for each Lease."""
+"""Follows the Leases and the pods, and keeps a ServiceProxy for each Lease."""
 
 import asyncio
 from functools import partial
@@ -9,8 +9,8 @@ from serving.kube.cluster import Cluster
 from serving.kube.kinds import LEASE, POD
 from serving.kube.objects import Key, Manifest, is_ready, key_of, labels_of
 from serving.scale_to_zero.activator.claim import Claim
-from serving.scale_to_zero.activator.front import Front
 from serving.scale_to_zero.activator.queue import Queue
+from serving.scale_to_zero.activator.service_proxy import ServiceProxy
 from serving.scale_to_zero.records import LEASE_LABEL, Target
 
 _POD_LABELS = (SERVICE_LABEL, GRAPH_LABEL)
@@ -26,7 +26,7 @@ class Activator:
         self._pods = [cluster.watch(POD, labels=label, trim=_trim_pod) for label in _POD_LABELS]
         for pods in self._pods:
             pods.add_index(_BY_APP, lambda pod: [_app(pod)])
-        self._fronts: dict[Key, Front] = {}
+        self._proxies: dict[Key, ServiceProxy] = {}
         self._tasks = asyncio.TaskGroup()
         self._serving = False
 
@@ -44,8 +44,8 @@ class Activator:
                 pods.subscribe(self._on_pod)
             await stop.wait()
             self._serving = False
-            for front in self._fronts.values():
-                front.drain()
+            for proxy in self._proxies.values():
+                proxy.drain()
         self._pool.close()
 
     def _on_lease(self, old: Manifest | None, new: Manifest | None) -> None:
@@ -53,30 +53,30 @@ class Activator:
         assert lease
         key, target = key_of(lease), Target.of(new)
         if not target or not self._cluster.watches(target.namespace):
-            if front := self._fronts.pop(key, None):
-                front.withdraw()
+            if proxy := self._proxies.pop(key, None):
+                proxy.withdraw()
             return
-        if key not in self._fronts and self._serving:
+        if key not in self._proxies and self._serving:
             claim = partial(Claim, self._cluster.client, self._leases, key, self._own_pod.name)
-            self._fronts[key] = Front(target, self._host, self._queue, self._pool, claim)
-            self._tasks.create_task(self._run(self._fronts[key]))
-        if front := self._fronts.get(key):
-            front.update(target)
-            self._find_pods(front)
+            self._proxies[key] = ServiceProxy(target, self._host, self._queue, self._pool, claim)
+            self._tasks.create_task(self._run(self._proxies[key]))
+        if proxy := self._proxies.get(key):
+            proxy.update(target)
+            self._find_pods(proxy)
 
-    async def _run(self, front: Front) -> None:
-        await front.run()
-        self._queue.forget(front.target.key)
+    async def _run(self, proxy: ServiceProxy) -> None:
+        await proxy.run()
+        self._queue.forget(proxy.target.key)
 
     def _on_pod(self, old: Manifest | None, new: Manifest | None) -> None:
         for app in {_app(pod) for pod in (old, new) if pod}:
             for lease in self._leases.lookup(_BY_APP, app):
-                if front := self._fronts.get(key_of(lease)):
-                    self._find_pods(front)
+                if proxy := self._proxies.get(key_of(lease)):
+                    self._find_pods(proxy)
 
-    def _find_pods(self, front: Front) -> None:
-        pods = [pod for cache in self._pods for pod in cache.lookup(_BY_APP, _app(front.target))]
-        front.backends.set_ready([pod["address"] for pod in pods if pod["address"]])
+    def _find_pods(self, proxy: ServiceProxy) -> None:
+        pods = [pod for cache in self._pods for pod in cache.lookup(_BY_APP, _app(proxy.target))]
+        proxy.backends.set_ready([pod["address"] for pod in pods if pod["address"]])
 
 
 def _app(of: Target | Manifest) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from serving.kube.objects import Key
 from serving.scale_to_zero.activator.queue import Queue, Unavailable
 
-_SHUN_SECONDS = 0.25
+_EXCLUDE_SECONDS = 0.25
 
 
 class Backends:
@@ -17,7 +17,7 @@ class Backends:
     def __init__(self, service: Key, queue: Queue, is_usable: Callable[[], bool]) -> None:
         self._service, self._queue, self._is_usable = service, queue, is_usable
         self._ready: Sequence[str] = ()
-        self._shunned: set[str] = set()
+        self._excluded: set[str] = set()
         self._load: Counter[str] = Counter()
         self._change = asyncio.Event()
         self._closed = False
@@ -50,20 +50,20 @@ class Backends:
         if not self._load[address]:
             del self._load[address]
 
-    def shun(self, address: str) -> None:
+    def exclude(self, address: str) -> None:
         """It refused a connection, as a pod does between its death and the news of it."""
-        if address not in self._shunned:
-            self._shunned.add(address)
-            asyncio.get_running_loop().call_later(_SHUN_SECONDS, self._pardon, address)
+        if address not in self._excluded:
+            self._excluded.add(address)
+            asyncio.get_running_loop().call_later(_EXCLUDE_SECONDS, self._readmit, address)
 
-    def _pardon(self, address: str) -> None:
-        self._shunned.discard(address)
+    def _readmit(self, address: str) -> None:
+        self._excluded.discard(address)
         self.changed()
 
     def _pick(self) -> str | None:
         if self._closed:
             raise Unavailable(f"{self._service} is no longer served through the activator")
-        candidates = [address for address in self._ready if address not in self._shunned]
+        candidates = [address for address in self._ready if address not in self._excluded]
         if not candidates or not self._is_usable():
             return None
         return min(candidates, key=lambda address: (self._load[address], random.random()))

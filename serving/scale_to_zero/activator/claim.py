@@ -31,7 +31,7 @@ class Claim:
         self._recorded: str | None = None
         self._releasing = False
         self._unreachable = False
-        self._attention = asyncio.Event()
+        self._recheck = asyncio.Event()
         self.refresh()
         # A claim from before a restart stands for requests that may have ended just now.
         self._last_used = monotonic() if self._recorded == BUSY else -math.inf
@@ -44,7 +44,7 @@ class Claim:
     def enter(self) -> None:
         self._open += 1
         if self._recorded != BUSY or self._releasing:
-            self._attention.set()
+            self._recheck.set()
 
     def leave(self) -> None:
         self._open -= 1
@@ -54,11 +54,11 @@ class Claim:
         """The Lease has changed."""
         lease = self._leases.get(self._lease)
         self._recorded = claims_of(lease).get(self._pod) if lease else None
-        self._attention.set()
+        self._recheck.set()
 
     async def run(self) -> None:
         while True:
-            self._attention.clear()
+            self._recheck.clear()
             remaining = self.idle_seconds if self._open else self._last_used + self.idle_seconds - monotonic()
             wanted = BUSY if remaining > 0 else IDLE
             if wanted != self._recorded:
@@ -66,7 +66,7 @@ class Claim:
                 continue
             self._unreachable = False
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._attention.wait(), remaining if wanted == BUSY else None)
+                await asyncio.wait_for(self._recheck.wait(), remaining if wanted == BUSY else None)
 
     async def _write(self, claim: str) -> None:
         self._releasing = claim == IDLE

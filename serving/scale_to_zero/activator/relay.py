@@ -27,14 +27,14 @@ class Relay:
         self.pod_port = 0
         self.wake_seconds = 0.0
         self.server = Server(self._handle, http2=self._tunnel, on_error=_error_response)
-        self._dismissals: set[Callable[[], None]] = set()
+        self._idle_closers: set[Callable[[], None]] = set()
         self._leaving = False
 
-    def dismiss_tunnels(self) -> None:
+    def close_idle_tunnels(self) -> None:
         """From now on, close each HTTP/2 connection as soon as it has no call open."""
         self._leaving = True
-        for dismiss in list(self._dismissals):
-            dismiss()
+        for close_if_idle in list(self._idle_closers):
+            close_if_idle()
 
     async def _handle(self, request: Request) -> Response:
         body = None
@@ -59,15 +59,15 @@ class Relay:
     async def _tunnel(self, transport: asyncio.Transport, received: bytes) -> None:
         """An open connection keeps no service awake. Its calls do."""
 
-        def dismiss() -> None:
+        def close_if_idle() -> None:
             if not (streams.is_busy or transport.is_closing()):
-                transport.write(streams.goodbye())
+                transport.write(streams.goaway_frame())
                 transport.close()
 
         def calls_ended() -> None:
             self._claim.leave()
             if self._leaving:
-                asyncio.get_running_loop().call_soon(dismiss)  # After the bytes that ended the call have passed.
+                asyncio.get_running_loop().call_soon(close_if_idle)  # After the bytes that ended the call have passed.
 
         streams = Streams(self._claim.enter, calls_ended)
         try:
@@ -75,13 +75,13 @@ class Relay:
         except Unavailable:
             return
         release()
-        self._dismissals.add(dismiss)
-        self._claim.before_release.add(dismiss)
+        self._idle_closers.add(close_if_idle)
+        self._claim.before_release.add(close_if_idle)
         try:
             await splice(End(transport, received, streams.from_client), pod)
         finally:
-            self._dismissals.discard(dismiss)
-            self._claim.before_release.discard(dismiss)
+            self._idle_closers.discard(close_if_idle)
+            self._claim.before_release.discard(close_if_idle)
             if streams.is_busy:
                 self._claim.leave()
 
@@ -104,7 +104,7 @@ class Relay:
                 except ConnectError:
                     if asyncio.get_running_loop().time() > deadline:
                         raise Unavailable("no pod took the connection in time") from None
-                    self._backends.shun(address)
+                    self._backends.exclude(address)
                     self._backends.release(address)
                     address = ""
         except BaseException:

@@ -57,7 +57,7 @@ class Streams:
                 self._open.discard(stream)
         self._review()
 
-    def goodbye(self) -> bytes:
+    def goaway_frame(self) -> bytes:
         """A GOAWAY frame. It tells the client that a call which crosses it was not begun, and can be sent again."""
         frame = (8).to_bytes(3) + bytes([_GOAWAY, 0]) + bytes(4) + self._newest.to_bytes(4) + bytes(4)
         return frame if self._server.at_boundary else b""

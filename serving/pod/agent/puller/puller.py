@@ -10,7 +10,7 @@ from pathlib import Path
 from serving.pod.agent.puller.model import Held, Model, Tools
 from serving.pod.agent.puller.repository import Repository, ServerError
 from serving.pod.agent.puller.store import Store
-from serving.trained_model.agent_report import LONGEST_WAIT, Report
+from serving.trained_model.agent_report import LONGEST_WAIT, AgentReport
 from serving.trained_model.model_list import FILE_NAME, ModelListError, digest_of, parse_model_list
 
 log = logging.getLogger(__name__)
@@ -60,9 +60,9 @@ class Puller:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), LONGEST_WAIT)
 
-    def report(self) -> Report:
+    def report(self) -> AgentReport:
         reports = {name: report for name, model in self._models.items() if (report := model.report())}
-        return Report(self._revision, self._list_digest, reports)
+        return AgentReport(self._revision, self._list_digest, reports)
 
     def announce(self) -> None:
         """Answer everyone who is waiting for a report."""

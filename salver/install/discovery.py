@@ -58,7 +58,7 @@ async def running_elsewhere(client: Client, namespace: str) -> str | None:
     return None
 
 
-async def refuse_rivals(client: Client, namespace: str) -> None:
+async def refuse_other_managers(client: Client, namespace: str) -> None:
     """The Lease keeps two managers apart only if they share a namespace."""
     advice = "Two managers would fight over every model. Install in that namespace, or stop that manager first"
     if rival := await running_elsewhere(client, namespace):

@@ -19,7 +19,7 @@ _GRACE_SECONDS = 320
 _REBIND_SECONDS = 1
 
 
-class Front:
+class ServiceProxy:
     def __init__(
         self, target: Target, host: str, queue: Queue, pool: Pool, make_claim: Callable[[Callable[[], None]], Claim]
     ) -> None:
@@ -85,5 +85,5 @@ class Front:
 
 
 async def _close(relay: Relay, quiet: float) -> None:
-    relay.dismiss_tunnels()
+    relay.close_idle_tunnels()
     await relay.server.drain(quiet, _GRACE_SECONDS)

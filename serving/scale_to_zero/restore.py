@@ -6,23 +6,23 @@ from serving.kube.kinds import DEPLOYMENT, LEASE, SERVICE
 from serving.kube.objects import Key, key_of
 from serving.scale_to_zero.endpoints import ACTIVATED, ENDPOINT_SLICE, is_activated, slice_key
 from serving.scale_to_zero.integration import KEDA_PAUSE
-from serving.scale_to_zero.records import LEASE_LABEL, Activation, Target, Wish
+from serving.scale_to_zero.records import LEASE_LABEL, Activation, SleepPolicy, Target
 
 
-async def hand_back(client: Client, namespace: str) -> list[str]:
+async def restore_services(client: Client, namespace: str) -> list[str]:
     """Wake every sleeping Deployment and point its Service at its pods. `namespace` is the manager's.
 
     Returns the Services, as namespace/name. If it is interrupted it can be run again.
     """
-    handed_back = []
+    restored = []
     for lease in await client.list(LEASE, namespace, labels=LEASE_LABEL):
         if target := Target.of(lease):
             if target.asleep_at:
                 await _wake(client, target.key)
             await _restore_service(client, target.key)
-            handed_back.append(str(target.key))
+            restored.append(str(target.key))
         await client.delete(LEASE, key_of(lease))
-    return handed_back
+    return restored
 
 
 async def _wake(client: Client, key: Key) -> None:
@@ -34,7 +34,7 @@ async def _wake(client: Client, key: Key) -> None:
 
 async def _restore_service(client: Client, key: Key) -> None:
     if service := await client.get(SERVICE, key):
-        body = {"metadata": {"annotations": {Wish.annotation: None, Activation.annotation: None}}}
+        body = {"metadata": {"annotations": {SleepPolicy.annotation: None, Activation.annotation: None}}}
         spec = {"spec": {"selector": {ACTIVATED: None}}} if is_activated(service) else {}
         await client.patch(SERVICE, key, body | spec)
     await client.delete(ENDPOINT_SLICE, slice_key(key))

@@ -8,37 +8,37 @@ from salver.install.bundle import kind_of
 from serving.kube.objects import Manifest, annotations_of, key_of, labels_of
 
 
-class Custodian(NamedTuple):
+class InstallTool(NamedTuple):
     tool: Literal["argo", "helm", "kubectl"]
     name: str = ""
     namespace: str = ""
 
 
-def custodian_of(obj: Manifest) -> Custodian:
+def install_tool_of(obj: Manifest) -> InstallTool:
     annotations = annotations_of(obj)
     # Argo CD comes first: it renders charts itself, and may have adopted a release's objects.
     tracked = annotations.get("argocd.argoproj.io/tracking-id", "").partition(":")[0]
     if application := tracked or labels_of(obj).get("argocd.argoproj.io/instance"):
-        return Custodian("argo", application.replace("_", "/"))  # `namespace_name`, outside Argo CD's own.
+        return InstallTool("argo", application.replace("_", "/"))  # `namespace_name`, outside Argo CD's own.
     if release := annotations.get("meta.helm.sh/release-name"):
-        return Custodian("helm", release, annotations.get("meta.helm.sh/release-namespace", ""))
+        return InstallTool("helm", release, annotations.get("meta.helm.sh/release-namespace", ""))
     if application := labels_of(obj).get("app.kubernetes.io/instance"):
-        return Custodian("argo", application)  # Its default way of tracking before version 3.
-    return Custodian("kubectl")
+        return InstallTool("argo", application)  # Its default way of tracking before version 3.
+    return InstallTool("kubectl")
 
 
 def protection_steps(needed: Iterable[Manifest]) -> list[str]:
     """Lines for a shell, comments included. `needed` are the live objects that must outlast KServe."""
-    held: dict[Custodian, list[Manifest]] = {}
+    held: dict[InstallTool, list[Manifest]] = {}
     for obj in needed:
-        held.setdefault(custodian_of(obj), []).append(obj)
-    if [obj["kind"] for obj in held.get(Custodian("kubectl"), ())] == ["Namespace"]:
-        del held[Custodian("kubectl")]  # It was made for a release or an application, and is in no manifest.
+        held.setdefault(install_tool_of(obj), []).append(obj)
+    if [obj["kind"] for obj in held.get(InstallTool("kubectl"), ())] == ["Namespace"]:
+        del held[InstallTool("kubectl")]  # It was made for a release or an application, and is in no manifest.
     steps = {"argo": _argo_steps, "helm": _helm_steps, "kubectl": _kubectl_steps}
-    return [line for custodian in sorted(held) for line in steps[custodian.tool](custodian, held[custodian])]
+    return [line for tool in sorted(held) for line in steps[tool.tool](tool, held[tool])]
 
 
-def _helm_steps(release: Custodian, objects: list[Manifest]) -> list[str]:
+def _helm_steps(release: InstallTool, objects: list[Manifest]) -> list[str]:
     records = ["--namespace", release.namespace, "--selector", f"owner=helm,name={release.name}"]
     return [
         f"# Helm release {release.name!r} holds {_summary(objects)}.",
@@ -49,7 +49,7 @@ def _helm_steps(release: Custodian, objects: list[Manifest]) -> list[str]:
     ]
 
 
-def _argo_steps(application: Custodian, objects: list[Manifest]) -> list[str]:
+def _argo_steps(application: InstallTool, objects: list[Manifest]) -> list[str]:
     names_by_namespace: dict[str, list[str]] = {}
     for obj in objects:
         names_by_namespace.setdefault(key_of(obj).namespace, []).append(f"{kind_of(obj)}/{key_of(obj).name}")
@@ -66,7 +66,7 @@ def _argo_steps(application: Custodian, objects: list[Manifest]) -> list[str]:
     ]
 
 
-def _kubectl_steps(_: Custodian, objects: list[Manifest]) -> list[str]:
+def _kubectl_steps(_: InstallTool, objects: list[Manifest]) -> list[str]:
     return [
         f"# kubectl or Kustomize applied {_summary(objects)}.",
         "# No annotation protects them from `kubectl delete -k` or `-f` on KServe's manifests, so never run that.",

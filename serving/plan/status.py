@@ -25,7 +25,7 @@ def ready_type(component: ComponentType) -> str:
 
 
 @dataclass
-class Report:
+class StatusBuilder:
     """Starts empty, so that nothing outlives its cause. What should last is copied from the stored status."""
 
     service: InferenceService

@@ -7,7 +7,7 @@ from functools import partial
 
 from salver.install.bundle import CONFIG
 from salver.install.errors import InstallError
-from salver.install.waiting import Patience
+from salver.install.waiting import Deadline
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.objects import Key, key_of
@@ -22,13 +22,13 @@ async def behind_activator(client: Client) -> list[Key]:
     return [key_of(service) for service in services if is_activated(service) or Activation.of(service)]
 
 
-async def sleeper_obstacle(client: Client) -> str | None:
+async def wake_obstacle(client: Client) -> str | None:
     waiting = await behind_activator(client)
     return f"the manager has not yet woken {some_of(waiting)}" if waiting else None
 
 
 @asynccontextmanager
-async def everything_awake(client: Client, namespace: str, patience: Patience) -> AsyncIterator[None]:
+async def everything_awake(client: Client, namespace: str, deadline: Deadline) -> AsyncIterator[None]:
     """Scale to zero is off meanwhile. The manager must do the waking, since the new pods need its webhook."""
     if not await behind_activator(client):
         yield
@@ -39,7 +39,7 @@ async def everything_awake(client: Client, namespace: str, patience: Patience) -
         kinds.CONFIG_MAP, key, {"data": {"salver": before and json.dumps(_without_scale_to_zero(before))}}
     )
     try:
-        await patience.until_clear(partial(sleeper_obstacle, client))
+        await deadline.until_clear(partial(wake_obstacle, client))
         yield
     finally:
         await client.patch(kinds.CONFIG_MAP, key, {"data": {"salver": before}})

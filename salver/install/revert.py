@@ -10,7 +10,7 @@ from functools import partial
 
 from configmap.config import load_config
 from salver import rollouts
-from salver.install import sleepers, survey
+from salver.install import discovery, scaled_to_zero
 from salver.install.assessment import Impact, assess, parents_in
 from salver.install.backup import BACKUP, read_backup, restore
 from salver.install.bundle import CONFIG, describe
@@ -18,7 +18,7 @@ from salver.install.errors import InstallError
 from salver.install.installation import wait_until_serving
 from salver.install.removal import find_control_plane, remove
 from salver.install.report import impact_lines
-from salver.install.waiting import Patience, Say
+from salver.install.waiting import Deadline, Say
 from salver.preview.children import plan_parent
 from salver.preview.snapshot import LiveView, Snapshot
 from serving.api.inference_service import INFERENCE_SERVICE
@@ -29,17 +29,17 @@ from serving.kube.drift import DIGEST_ANNOTATION
 from serving.kube.objects import Key, Manifest, annotations_of, condition_of, is_ready, key_of
 from serving.plan.registry import kind_of
 from serving.plan.rollout import ROLLED_OUT
-from serving.scale_to_zero.hand_back import hand_back
+from serving.scale_to_zero.restore import restore_services
 
 SET_ASIDE = "_salver"
 """Where the `salver` key's settings are kept. Both managers ignore a key that they do not know."""
 
 # With these reasons, the spec asks for a revision that is known to be bad, or not known to be good.
-_UNFIT = ("Aborted", "RolledBack", "CanaryNotReady")
+_UNPROVEN = ("Aborted", "RolledBack", "CanaryNotReady")
 
 
 @dataclass(frozen=True)
-class WayBack:
+class Revert:
     manager: Manifest
     settings: str | None
     """The `salver` key."""
@@ -56,92 +56,94 @@ class WayBack:
     @property
     def salver_runs(self) -> bool:
         status = self.manager.get("status") or {}
-        return survey.is_salver(self.manager) and bool(status.get("availableReplicas"))
+        return discovery.is_salver(self.manager) and bool(status.get("availableReplicas"))
 
     def lines(self) -> Iterator[str]:
         for service in self.unsettled:
             yield f"{describe(service)}: its new revision gets all the traffic. {_rollout_of(service)['message']}"
         if self.sleeping:
-            yield f"These keep at least one pod from now on: {sleepers.some_of(self.sleeping)}."
+            yield f"These keep at least one pod from now on: {scaled_to_zero.some_of(self.sleeping)}."
         if self.settings is not None:
             yield f"The `salver` key of {CONFIG} is renamed `{SET_ASIDE}`, so its routing and hardening end."
         yield from impact_lines(self.impacts)
         if marked := [describe(each.parent) for each in self.impacts if _has_our_settings(each.parent)]:
             yield f"But KServe copies `{OWN_PREFIX}` annotations into pod templates, so it will restart these"
-            yield f"unless you remove them first: {sleepers.some_of(marked)}."
-        if self.kserve and survey.is_salver(self.manager):
+            yield f"unless you remove them first: {scaled_to_zero.some_of(marked)}."
+        if self.kserve and discovery.is_salver(self.manager):
             yield "KServe's manager and webhooks are then put back as they were, and Salver is removed."
 
 
-async def prepare(client: Client, namespace: str | None) -> WayBack:
-    manager = await survey.find_manager(client, namespace)
+async def prepare(client: Client, namespace: str | None) -> Revert:
+    manager = await discovery.find_manager(client, namespace)
     namespace = key_of(manager).namespace
-    way = WayBack(
+    revert = Revert(
         manager,
         (await _config_data(client, namespace)).get("salver"),
         await read_backup(client, namespace),
-        await _unsettled(client) if survey.is_salver(manager) else [],
-        await sleepers.behind_activator(client),
+        await _unsettled(client) if discovery.is_salver(manager) else [],
+        await scaled_to_zero.behind_activator(client),
         await assess(await _as_on_kserve(client, namespace)),
     )
     # With no manager there is no webhook either, so the user could not mend the spec if we insisted.
-    if way.salver_runs and (unfit := [each for each in way.unsettled if _rollout_of(each).get("reason") in _UNFIT]):
+    if revert.salver_runs and (
+        unfit := [each for each in revert.unsettled if _rollout_of(each).get("reason") in _UNPROVEN]
+    ):
         causes = "".join(f"\n  {describe(each)}: {_rollout_of(each)['message']}" for each in unfit)
         raise InstallError(
             f"KServe would give these revisions all the traffic. Apply the last good spec first:{causes}"
         )
-    return way
+    return revert
 
 
-async def carry_out(client: Client, way: WayBack, patience: Patience, say: Say) -> None:
-    if way.salver_runs:
-        for service in way.unsettled:
+async def carry_out(client: Client, revert: Revert, deadline: Deadline, say: Say) -> None:
+    if revert.salver_runs:
+        for service in revert.unsettled:
             await _promote(client, key_of(service))
-        await patience.until_clear(partial(_rollout_obstacle, client))
-    if way.settings is not None:
+        await deadline.until_clear(partial(_rollout_obstacle, client))
+    if revert.settings is not None:
         await client.patch(
-            kinds.CONFIG_MAP, Key(way.namespace, CONFIG), {"data": {"salver": None, SET_ASIDE: way.settings}}
+            kinds.CONFIG_MAP, Key(revert.namespace, CONFIG), {"data": {"salver": None, SET_ASIDE: revert.settings}}
         )
-    if way.salver_runs:
-        await patience.until_clear(partial(sleepers.sleeper_obstacle, client))
-        await patience.until_clear(partial(_leftover_obstacle, client, way.namespace))
+    if revert.salver_runs:
+        await deadline.until_clear(partial(scaled_to_zero.wake_obstacle, client))
+        await deadline.until_clear(partial(_leftover_obstacle, client, revert.namespace))
 
-    if survey.is_salver(way.manager):
-        if not way.kserve:
+    if discovery.is_salver(revert.manager):
+        if not revert.kserve:
             say("Salver now does only what KServe would. Run `salver uninstall`, install KServe v0.20.0 in its place,")
             say("and run this command again to remove anything that is left.")
             return
         # The Deployment goes last: a run that is interrupted before it still finds Salver's, and starts over.
-        for saved in sorted(way.kserve, key=kinds.DEPLOYMENT.describes):
+        for saved in sorted(revert.kserve, key=kinds.DEPLOYMENT.describes):
             await restore(client, saved)
-    await wait_until_serving(client, [way.manager], patience)
-    await _sweep(client, way, say)
+    await wait_until_serving(client, [revert.manager], deadline)
+    await _remove_leftovers(client, revert, say)
     say("KServe is back.")
 
 
-async def _sweep(client: Client, way: WayBack, say: Say) -> None:
+async def _remove_leftovers(client: Client, revert: Revert, say: Say) -> None:
     """What a manager that was not running could not do, and then Salver itself."""
-    for service in await hand_back(client, way.namespace):
+    for service in await restore_services(client, revert.namespace):
         say(f"Woke {service}")
-    for child in await _leftovers(client, way.namespace):
+    for child in await _leftovers(client, revert.namespace):
         await client.delete(kind_of(child), key_of(child), uid=child["metadata"]["uid"])
         say(f"Deleted {describe(child)}")
     # KServe's objects bear Salver's label if its manifests were applied over Salver's by hand.
     kserves = ("kserve-", ".serving.kserve.io")
     salvers = [
         obj
-        for obj in await find_control_plane(client, way.namespace)
+        for obj in await find_control_plane(client, revert.namespace)
         if not any(mark in key_of(obj).name for mark in kserves)
-        or (way.kserve and describe(obj) not in map(describe, way.kserve))
+        or (revert.kserve and describe(obj) not in map(describe, revert.kserve))
     ]
     await remove(client, salvers)
-    await client.delete(kinds.CONFIG_MAP, Key(way.namespace, BACKUP))
+    await client.delete(kinds.CONFIG_MAP, Key(revert.namespace, BACKUP))
 
 
 async def _as_on_kserve(client: Client, namespace: str) -> Snapshot:
     data = {key: text for key, text in (await _config_data(client, namespace)).items() if key != "salver"}
     snapshot = await Snapshot.take(client, namespace, assumed=(), whole=True)
-    snapshot.surroundings = replace(snapshot.surroundings, config=load_config(data)[0])
+    snapshot.cluster_info = replace(snapshot.cluster_info, config=load_config(data)[0])
     return snapshot
 
 
@@ -166,7 +168,7 @@ def _unwanted(parent: Manifest, view: LiveView) -> list[Manifest]:
 
 async def _leftover_obstacle(client: Client, namespace: str) -> str | None:
     names = list(map(describe, await _leftovers(client, namespace)))
-    return f"the manager has not yet replaced {sleepers.some_of(names)}" if names else None
+    return f"the manager has not yet replaced {scaled_to_zero.some_of(names)}" if names else None
 
 
 def _has_our_settings(parent: Manifest) -> bool:
@@ -182,7 +184,7 @@ def _rollout_of(service: Manifest) -> Manifest:
 
 async def _unsettled(client: Client) -> list[Manifest]:
     """The services that run two revisions, or one that is not the spec's."""
-    services = await survey.list_if_served(client, INFERENCE_SERVICE)
+    services = await discovery.list_if_served(client, INFERENCE_SERVICE)
     in_place = ("MultiNode", "Updating")
     return [
         each
@@ -202,4 +204,4 @@ async def _promote(client: Client, key: Key) -> None:
 
 async def _rollout_obstacle(client: Client) -> str | None:
     names = [key_of(service) for service in await _unsettled(client)]
-    return f"the promotion of {sleepers.some_of(names)} is under way" if names else None
+    return f"the promotion of {scaled_to_zero.some_of(names)} is under way" if names else None
