@@ -12,10 +12,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from configmap.config import Config
 from serving.api.base import Resource
-from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
-from serving.kube.kinds import SECRET, SERVICE_ACCOUNT
-from serving.kube.objects import Key, Kind, Manifest, controller_of, key_of, labels_of
-from serving.render.injection.inputs import Inputs
+from serving.kube.objects import Key, Kind, Manifest, Reference, is_controlled_by, key_of, labels_of
 
 if TYPE_CHECKING:
     from serving.kube.client import Client
@@ -81,9 +78,9 @@ class View(ABC):
     def ask(self, query: Query[Answer]) -> Answer | None:
         """The answer, or None where nobody can be asked."""
 
-    @abstractmethod
-    def injection_inputs(self, owner: Manifest) -> Inputs:
-        """What pod mutation needs for the pods of `owner`."""
+    def read(self, references: Sequence[Reference]) -> Sequence[Manifest | None]:
+        """For Secrets and ServiceAccounts, which a view of a live cluster fetches by name and never lists."""
+        return [self.get(kind, key) for kind, key in references]
 
     def parse(self, type_: type[Parsed], obj: Manifest) -> Parsed:
         """For objects that many plans read, such as runtimes: a view may remember the result."""
@@ -100,11 +97,13 @@ class View(ABC):
         """The objects that name `owner` in any owner reference, as controller or not."""
         return self.lookup(kind, "owners", owner["metadata"].get("uid", ""))
 
+    def children(self, kind: Kind, owner: Manifest) -> list[Manifest]:
+        """The objects that `owner` controls."""
+        return [obj for obj in self.owned_by(kind, owner) if is_controlled_by(obj, owner)]
+
     def child(self, kind: Kind, owner: Manifest, name: str) -> Manifest | None:
-        """The live object of that name, if `owner` controls it."""
-        found = self.get(kind, Key(key_of(owner).namespace, name))
-        controller = found and controller_of(found)
-        return found if controller and controller["uid"] == owner["metadata"].get("uid") else None
+        # By owner, which pruning reads anyway: a trigger for each child's name would double the bookkeeping.
+        return next((child for child in self.children(kind, owner) if key_of(child).name == name), None)
 
 
 class StaticView(View):
@@ -114,9 +113,10 @@ class StaticView(View):
         self, cluster_info: ClusterInfo, objects: Iterable[Manifest], served: Iterable[Kind] | None = None
     ) -> None:
         super().__init__(cluster_info)
+        self.objects = list(objects)
         self._served = None if served is None else frozenset(served)
         self._index: dict[tuple[str, str, str, str], list[Manifest]] = {}
-        for obj in objects:
+        for obj in self.objects:
             for index, values_of in INDEXES.items():
                 for value in values_of(obj):
                     self._index.setdefault((obj["apiVersion"], obj["kind"], index, value), []).append(obj)
@@ -129,18 +129,3 @@ class StaticView(View):
 
     def ask(self, query: Query[Answer]) -> None:
         return None
-
-    def injection_inputs(self, owner: Manifest) -> Inputs:
-        namespace = key_of(owner).namespace
-        return Inputs(
-            self.config,
-            namespace,
-            self.cluster_info.manager_namespace,
-            self.in_namespace(CLUSTER_STORAGE_CONTAINER),
-            owner,
-            {
-                (kind, key_of(obj).name): obj
-                for kind in (SECRET, SERVICE_ACCOUNT)
-                for obj in self.in_namespace(kind, namespace)
-            },
-        )

@@ -4,9 +4,9 @@ from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.labels import SERVICE_LABEL
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
 from serving.context import Context
-from serving.controllers.pod_inputs import with_objects
 from serving.integrations.provisioning import PROVISIONING_REQUEST, consume_booking
-from serving.kube.objects import Key, labels_of
+from serving.kube.fetching import Fetched, run_fetching
+from serving.kube.objects import Key, Manifest, Reference, labels_of
 from serving.render.injection.inputs import InjectionError, Inputs
 from serving.render.injection.pod import mutate_pod
 from webhooks.review import Handler, Request, Response, deny, patch
@@ -21,11 +21,13 @@ def routes(context: Context) -> dict[str, Handler]:
     async def mutate(request: Request) -> Response:
         pod = request.object
         service = services.get(Key(request.namespace, labels_of(pod).get(SERVICE_LABEL, "")))
+        # Only "not found" means absent. Any other failure is raised, or a pod would start without its credentials.
+        read = Fetched[Reference, Manifest | None](lambda reference: cluster.client.get(*reference)).all
         inputs = Inputs(
-            context.config.current, request.namespace, context.namespace, storage_containers.list(), service
+            context.config.current, request.namespace, read, context.namespace, storage_containers.list(), service
         )
         try:
-            mutated = await with_objects(cluster.client, inputs, lambda inputs: mutate_pod(pod, inputs))
+            mutated = await run_fetching(lambda: mutate_pod(pod, inputs))
         except InjectionError as error:
             return deny(str(error))
         if service:

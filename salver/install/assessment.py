@@ -9,7 +9,8 @@ from salver.install.removed_fields import removed_from_template
 from salver.preview.changes import Change, compare_with_live
 from salver.preview.children import PARENT_KINDS, has_pods, plan_parent, render_parent
 from salver.preview.snapshot import LiveView, Snapshot
-from serving.kube.objects import Manifest, key_of, labels_of
+from serving.kube.fetching import run_fetching
+from serving.kube.objects import Manifest, is_terminating, key_of, labels_of
 from serving.plan.registry import CHILD_KINDS, kind_of
 from serving.render.exposure import CLUSTER_LOCAL
 from serving.render.istio_match import MESH
@@ -40,18 +41,18 @@ async def assess(snapshot: Snapshot) -> list[Impact]:
     impacts = []
     for parent in await parents_in(snapshot):
         view = LiveView(snapshot, key_of(parent).namespace)
-        impacts.append(await view.run(partial(impact_on, parent, view)))
+        impacts.append(await run_fetching(partial(impact_on, parent, view)))
     return impacts
 
 
 async def parents_in(snapshot: Snapshot) -> list[Manifest]:
     found = [parent for kind in PARENT_KINDS for parent in await snapshot.list(kind, "")]
-    return [parent for parent in found if "deletionTimestamp" not in parent["metadata"]]
+    return [parent for parent in found if not is_terminating(parent)]
 
 
 def impact_on(parent: Manifest, view: View) -> Impact:
     plan = plan_parent(parent, view)
-    live = [child for kind in CHILD_KINDS for child in view.owned_by(kind, parent)]
+    live = [child for kind in CHILD_KINDS for child in view.children(kind, parent)]
     changes = {(kind_of(change.object), change.key): change for change in compare_with_live(parent, view).changes}
     for child in filter(has_pods, plan.children):
         name = (kind_of(child), key_of(child))

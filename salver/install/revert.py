@@ -26,6 +26,7 @@ from serving.api.own_annotations import OWN_PREFIX
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.drift import DIGEST_ANNOTATION
+from serving.kube.fetching import run_fetching
 from serving.kube.objects import Key, Manifest, annotations_of, condition_of, is_ready, key_of
 from serving.plan.registry import kind_of
 from serving.plan.rollout import ROLLED_OUT
@@ -157,7 +158,7 @@ async def _leftovers(client: Client, namespace: str) -> list[Manifest]:
     leftovers = []
     for parent in await parents_in(snapshot):
         view = LiveView(snapshot, key_of(parent).namespace)
-        leftovers += await view.run(partial(_unwanted, parent, view))
+        leftovers += await run_fetching(partial(_unwanted, parent, view))
     return [child for child in leftovers if DIGEST_ANNOTATION in annotations_of(child)]
 
 

@@ -9,7 +9,7 @@ from salver.local.errors import LocalError
 from salver.local.resources import KINDS, title_of
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.kube.client import Client, path_of
-from serving.kube.errors import AlreadyExists, ApiError, NotFound
+from serving.kube.errors import AlreadyExists, ApiError
 from serving.kube.kinds import CUSTOM_RESOURCE_DEFINITION, NAMESPACE
 from serving.kube.objects import Kind, Manifest
 
@@ -99,18 +99,13 @@ class _Applier:
             self._namespaces.add(name)
 
     async def _kind_of(self, obj: Manifest) -> Kind | None:
-        api_version, name = identity = obj["apiVersion"], obj["kind"]
+        api_version, _ = identity = obj["apiVersion"], obj["kind"]
         for attempt in range(_DISCOVERY_ATTEMPTS if self.expect_new_kinds else 1):
             if identity in self._kinds:
                 break
             await asyncio.sleep(0.2 if attempt else 0)
-            with contextlib.suppress(NotFound, ValueError):
-                listing = await self._client.request(
-                    "GET", "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
-                )
-                for each in listing.get("resources", ()):
-                    if each["kind"] == name and "/" not in each["name"]:
-                        self._kinds[identity] = Kind(api_version, name, each["name"], each["namespaced"])
+            with contextlib.suppress(ValueError):
+                self._kinds |= {(api_version, kind.name): kind for kind in await self._client.discover(api_version)}
         return self._kinds.get(identity)
 
 

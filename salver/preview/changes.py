@@ -59,7 +59,7 @@ def compare_versions(old: Manifest | None, old_view: View, new: Manifest, new_vi
     live = {
         (kind, key_of(child).name): child
         for kind in CHILD_KINDS
-        for child in (old_view.owned_by(kind, old) if old else ())
+        for child in (old_view.children(kind, old) if old else ())
     }
     after = _by_name(plan)
     changes = [

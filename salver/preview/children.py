@@ -11,6 +11,7 @@ from serving.kube.objects import Manifest, key_of
 from serving.plan.plan import Plan
 from serving.plan.service import plan_service
 from serving.render.errors import SpecError
+from serving.render.injection.inputs import Inputs
 from serving.render.injection.pod import mutate_pod
 from serving.trained_model.api import TRAINED_MODEL
 from serving.trained_model.model_config import render_model_config
@@ -49,7 +50,7 @@ def render_parent(parent: Manifest, view: View) -> Rendering:
     rendering = Rendering([*plan.shared, *_model_config(parent, view), *plan.children], plan.failures)
     for workload in filter(has_pods, plan.children):
         try:
-            rendering.objects.append(mutate_pod(_pod_of(workload), view.injection_inputs(parent)))
+            rendering.objects.append(mutate_pod(_pod_of(workload), Inputs.of(parent, view)))
         except (SpecError, ConfigError) as error:
             rendering.failures.append(f"the pods of {key_of(workload).name} would be refused: {error}")
     return rendering

@@ -14,6 +14,7 @@ from salver.preview.offline import as_sent, config_of
 from salver.preview.snapshot import LiveView, Snapshot
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME
+from serving.kube.fetching import run_fetching
 from serving.kube.objects import Key, Kind, Manifest, annotations_of, key_of, labels_of
 from serving.trained_model.api import TRAINED_MODEL
 from serving.view import StaticView
@@ -56,7 +57,7 @@ class Proposal:
     async def _compare(self, old: Manifest | None, new: Manifest, proposed: StaticView) -> Outcome:
         namespace = key_of(new).namespace
         before, after = LiveView(self._snapshot, namespace), LiveView(self._snapshot, namespace, proposed)
-        return await after.run(lambda: compare_versions(old, before, new, after))
+        return await run_fetching(lambda: compare_versions(old, before, new, after))
 
     async def _admit(self, kind: Kind, document: Document) -> None:
         sent = as_sent(document.object, self._namespace if kind.namespaced else None)

@@ -36,7 +36,7 @@ def explain(facts: Facts) -> Chain:
 
 
 def _up_to_the_break(links: Iterable[Link]) -> Iterator[Link]:
-    """Diagnosis beyond the first broken link is most likely its consequence."""
+    """Trouble beyond the first broken link is most likely its consequence."""
     is_broken = False
     for link in links:
         yield not_reached(link.name) if is_broken and link.state in (State.BROKEN, State.WAITING) else link

@@ -1,23 +1,19 @@
 """A view over informers that remembers what each plan read, and calls for a new plan when any of that changes."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Any, TypeVar, cast
+from typing import cast
 
 from serving.api.base import GROUP, Resource
-from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
 from serving.context import Context
-from serving.controllers.pod_inputs import fetch
 from serving.kube.cluster import Cluster
+from serving.kube.fetching import Fetched, NotFetched
 from serving.kube.informer import Informer
 from serving.kube.kinds import CONFIG_MAP, POD
-from serving.kube.objects import Key, Kind, Manifest, key_of
+from serving.kube.objects import Key, Kind, Manifest, Reference
 from serving.plan.registry import CHILD_KINDS, CORE_KINDS
 from serving.render.injection.initializer import GLOBAL_CA_BUNDLE
-from serving.render.injection.inputs import Inputs, NotFetched
 from serving.view import INDEXES, Answer, ClusterInfo, Parsed, Query, View
-
-T = TypeVar("T")
 
 _Topic = tuple[Informer, str, str]
 """An informer, one of its indexes, and a value in that index."""
@@ -104,15 +100,8 @@ class Sources:
             self._enqueue(reader)
 
 
-class _NotYet(Exception):
-    """Planning needs something that takes a wait. Await this, then plan again."""
-
-    def __init__(self, wait: Callable[[], Awaitable[object]]) -> None:
-        self.wait = wait
-
-
 class CachedView(View):
-    """The view of one pass over one resource. Plan through `run`."""
+    """The view of one pass over one resource. Plan through `run_fetching`."""
 
     def __init__(self, sources: Sources, reader: Key) -> None:
         context = sources.context
@@ -129,25 +118,15 @@ class CachedView(View):
         )
         self._sources = sources
         self._reader = reader
-        self._client = context.cluster.client
-        self._answers: dict[Query[Any], Any] = {}
-        self._fetched: dict[tuple[Kind, str], Manifest | None] = {}
+        client = context.cluster.client
+        self._answers = Fetched[Query[object], object](lambda query: query.ask(client))
+        self._unwatched = Fetched[Reference, Manifest | None](lambda reference: client.get(*reference))
         sources.forget(reader)
-
-    async def run(self, planner: Callable[[], T]) -> T:
-        """Calls a pure function of this view until all that it asks for is there."""
-        while True:
-            try:
-                return planner()
-            except _NotYet as pending:
-                await pending.wait()
-            except NotFetched as wanted:
-                self._fetched |= await fetch(self._client, self._reader.namespace, wanted)
 
     @property
     def read_unwatched(self) -> bool:
         """Whether a plan rests on a Secret or ServiceAccount, whose changes trigger nothing."""
-        return bool(self._fetched)
+        return bool(self._unwatched)
 
     def serves(self, kind: Kind) -> bool:
         return self._synced(kind).available
@@ -162,17 +141,11 @@ class CachedView(View):
         self._sources.note(self._reader, informer, index, value)
         return [found] if (found := informer.get(key)) else []
 
-    def child(self, kind: Kind, owner: Manifest, name: str) -> Manifest | None:
-        # By owner, which pruning reads anyway: a topic for each child's name would double the bookkeeping.
-        return next((child for child in self.owned_by(kind, owner) if key_of(child).name == name), None)
-
     def ask(self, query: Query[Answer]) -> Answer:
-        async def answer() -> None:
-            self._answers[query] = await query.ask(self._client)
-
-        if query not in self._answers:
-            raise _NotYet(answer)
         return cast(Answer, self._answers[query])
+
+    def read(self, references: Sequence[Reference]) -> Sequence[Manifest | None]:
+        return self._unwatched.all(references)
 
     def parse(self, type_: type[Parsed], obj: Manifest) -> Parsed:
         uid = obj["metadata"]["uid"]
@@ -180,13 +153,8 @@ class CachedView(View):
             self._sources.parsed[uid] = type_.parse(obj)
         return cast(Parsed, self._sources.parsed[uid])
 
-    def injection_inputs(self, owner: Manifest) -> Inputs:
-        containers = self.in_namespace(CLUSTER_STORAGE_CONTAINER)
-        namespace, manager_namespace = key_of(owner).namespace, self.cluster_info.manager_namespace
-        return Inputs(self.config, namespace, manager_namespace, containers, owner, self._fetched, complete=False)
-
     def _synced(self, kind: Kind, key: Key | None = None) -> Informer:
         informer = self._sources.informer(kind, key)
         if not informer.synced:
-            raise _NotYet(informer.wait_synced)
+            raise NotFetched(informer.wait_synced)
         return informer

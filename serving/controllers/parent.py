@@ -8,8 +8,9 @@ from serving.context import Context
 from serving.controllers.cached_view import CachedView, Sources
 from serving.kube.controller import Controller
 from serving.kube.errors import ApiError, KubeError, NotOwned
+from serving.kube.fetching import run_fetching
 from serving.kube.kinds import CONFIG_MAP
-from serving.kube.objects import Key, Kind, Manifest, condition_of, key_of
+from serving.kube.objects import Key, Kind, Manifest, condition_of, is_terminating, key_of
 from serving.plan.plan import Event, Plan
 from serving.plan.refusal import with_refusal
 from serving.plan.registry import CORE_KINDS, ROUTE_KINDS, kind_of
@@ -51,7 +52,7 @@ class _ParentController:
 
     async def _reconcile(self, key: Key) -> float | None:
         parent = self._parents.get(key)
-        if parent is None or "deletionTimestamp" in parent["metadata"]:
+        if parent is None or is_terminating(parent):
             # Owner references remove the children.
             self._sources.forget(key)
             self._draining.pop(key, None)
@@ -60,7 +61,7 @@ class _ParentController:
             return None
 
         view = CachedView(self._sources, key)
-        plan = await view.run(lambda: self._planner(parent, view))
+        plan = await run_fetching(lambda: self._planner(parent, view))
         if plan.finalizer and plan.finalizer not in (parent["metadata"].get("finalizers") or ()):
             await self._cluster.set_finalizer(self._parents, parent, plan.finalizer, present=True)
             return None  # That change brings the next pass.
@@ -72,7 +73,7 @@ class _ParentController:
                     break
                 if self._parents.get(key) is parent and self._config.current is view.config:
                     self.controller.caught_up(key)  # The next plan sees our own writes, so they need no further pass.
-                plan = await view.run(lambda: self._planner(parent, view))
+                plan = await run_fetching(lambda: self._planner(parent, view))
         except _Refused as refused:
             await self._report_refusal(parent, plan, view, refused)
             return None

@@ -14,6 +14,7 @@ from serving.kube.objects import Kind, Manifest, key_of
 from serving.render.deployment import short_hash, template_hash
 from serving.render.errors import SpecError
 from serving.render.injection.edits import items, section
+from serving.render.injection.inputs import Inputs
 from serving.render.injection.pod import mutate_pod
 from serving.view import View
 
@@ -40,7 +41,7 @@ class Member:
 
     def admitted(self, unit: Unit, view: View) -> Manifest:
         """The template as its pods will be: with their sidecars, and with limits standing in for requests."""
-        pod = mutate_pod(self.template, view.injection_inputs(unit.owner))
+        pod = mutate_pod(self.template, Inputs.of(unit.owner, view))
         for container in (*items(pod["spec"], "initContainers"), *pod["spec"]["containers"]):
             if limits := (container.get("resources") or {}).get("limits"):
                 container["resources"]["requests"] = limits | (container["resources"].get("requests") or {})

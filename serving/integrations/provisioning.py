@@ -129,7 +129,7 @@ class _Booking:
         """The running revision goes on as it is, with the Services through which its pods find each other."""
         unit = self.gang.unit
         unit.hold = True
-        services = self.view.owned_by(SERVICE, unit.owner)
+        services = self.view.children(SERVICE, unit.owner)
         unit.keep.update((SERVICE, key_of(each).name) for each in services if "multinode/role" in labels_of(each))
 
     def _report_provisioned(self, provisioned: Manifest) -> None:

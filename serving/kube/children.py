@@ -13,7 +13,7 @@ from serving.kube.errors import AlreadyExists, ApiError, Conflict, Invalid, NotO
 from serving.kube.handover import hand_over
 from serving.kube.informer import Informer
 from serving.kube.kinds import DEPLOYMENT
-from serving.kube.objects import Key, Kind, Manifest, annotations_of, controller_of, key_of, labels_of
+from serving.kube.objects import Key, Kind, Manifest, annotations_of, controller_of, is_terminating, key_of, labels_of
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class ChildWriter:
             written = await self._create(desired, owner)
         else:
             self._ownership.check_claim(live, desired, owner)
-            if "deletionTimestamp" in live["metadata"] or self._is_settled(key, live, desired):
+            if is_terminating(live) or self._is_settled(key, live, desired):
                 return live
             written = await self._update(desired, owner)
         live = self._cache.written(written)

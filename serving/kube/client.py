@@ -30,13 +30,17 @@ _PATCH_CONTENT_TYPES: dict[PatchType, str] = {
 
 def path_of(kind: Kind, namespace: str | None = None, name: str | None = None, subresource: str | None = None) -> str:
     """A URL path. Names are escaped, since some come from users' annotations."""
-    path = f"/apis/{kind.api_version}" if kind.group else f"/api/{kind.api_version}"
+    path = _root_of(kind.api_version)
     if namespace and kind.namespaced:
         path += f"/namespaces/{quote(namespace, safe='')}"
     path += f"/{kind.plural}"
     if name is not None:
         path += f"/{quote(name, safe=':')}"
     return f"{path}/{subresource}" if subresource else path
+
+
+def _root_of(api_version: str) -> str:
+    return "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
 
 
 def selectors(labels: str | None, fields: str | None) -> dict[str, str]:
@@ -120,6 +124,15 @@ class Client:
             if not (token := page["metadata"].get("continue")):
                 return found
             params["continue"] = token
+
+    async def discover(self, api_version: str) -> builtins.list[Kind]:
+        """The kinds that are served at that version."""
+        try:
+            found = await self.request("GET", _root_of(api_version))
+        except NotFound:
+            return []
+        resources = (each for each in found.get("resources") or () if "/" not in each["name"])
+        return [Kind(api_version, each["kind"], each["name"], each["namespaced"]) for each in resources]
 
     async def watch(
         self, kind: Kind, namespace: str | None, params: Mapping[str, str]

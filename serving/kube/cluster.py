@@ -11,7 +11,7 @@ from serving.kube.client import Client
 from serving.kube.errors import KubeError, NotFound
 from serving.kube.events import EventRecorder
 from serving.kube.informer import Informer, Trim
-from serving.kube.objects import Kind, Manifest, controller_of, key_of
+from serving.kube.objects import Kind, Manifest, controller_of, is_terminating, key_of
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +128,7 @@ class Cluster:
 
     async def delete(self, cache: Informer, obj: Manifest) -> None:
         """Delete this very object, never a later one of the same name."""
-        if "deletionTimestamp" in obj["metadata"]:
+        if is_terminating(obj):
             return
         answer = await self.client.delete(cache.kind, key_of(obj), uid=obj["metadata"]["uid"])
         log.info("Deleted %s %s", cache.kind.name, key_of(obj))
@@ -159,7 +159,7 @@ class Cluster:
         except NotFound:
             cache.deleted(obj)
             return obj
-        if "deletionTimestamp" in obj["metadata"] and not finalizers:
+        if is_terminating(obj) and not finalizers:
             cache.deleted(obj)
             return patched
         return cache.written(patched)

@@ -39,6 +39,10 @@ class Kind:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
+Reference = tuple[Kind, Key]
+"""Which object, of any kind."""
+
+
 def key_of(obj: Manifest) -> Key:
     metadata = obj["metadata"]
     return Key(metadata.get("namespace") or "", metadata["name"])
@@ -55,6 +59,15 @@ def annotations_of(obj: Manifest) -> Mapping[str, str]:
 def controller_of(obj: Manifest) -> Manifest | None:
     """The owner reference of the object's controller, if it has one."""
     return next((owner for owner in obj["metadata"].get("ownerReferences") or () if owner.get("controller")), None)
+
+
+def is_controlled_by(obj: Manifest, owner: Manifest) -> bool:
+    controller = controller_of(obj)
+    return controller is not None and controller["uid"] == owner["metadata"].get("uid")
+
+
+def is_terminating(obj: Manifest) -> bool:
+    return bool(obj["metadata"].get("deletionTimestamp"))
 
 
 def condition_of(obj: Manifest, type_: str) -> Manifest | None:

@@ -9,7 +9,7 @@ from serving.api.conditions import Condition, derive_ready
 from serving.integrations.base import Unit
 from serving.kube.drift import DIGEST_ANNOTATION
 from serving.kube.kinds import DEPLOYMENT
-from serving.kube.objects import Kind, Manifest, annotations_of, controller_of, key_of
+from serving.kube.objects import Kind, Manifest, annotations_of, key_of
 from serving.plan.registry import CHILD_KINDS, WORKLOAD_KINDS, kind_of
 from serving.view import View
 
@@ -50,7 +50,7 @@ class Plan:
             self.requeue(unit.requeue_after)
 
     def keep_all(self, owner: Manifest, view: View, kinds: Iterable[Kind]) -> None:
-        self.kept.update((kind, key_of(child).name) for kind in kinds for child in view.owned_by(kind, owner))
+        self.kept.update((kind, key_of(child).name) for kind in kinds for child in view.children(kind, owner))
 
     def keep_workloads(self, owner: Manifest, view: View) -> None:
         """Prune nothing but routes: what runs may be all that serves."""
@@ -69,15 +69,13 @@ class Plan:
         return [
             child
             for kind in CHILD_KINDS
-            for child in view.owned_by(kind, owner)
+            for child in view.children(kind, owner)
             if (kind, key_of(child).name) not in wanted and _is_ours(child, owner)
         ]
 
 
 def _is_ours(child: Manifest, owner: Manifest) -> bool:
     """Other programs name a service as their objects' controller too, to have them collected with it."""
-    if (controller_of(child) or {}).get("uid") != owner["metadata"].get("uid"):
-        return False
     name, parent = key_of(child).name, key_of(owner).name
     is_kserves = name.startswith(parent) and _KSERVE_SUFFIX.fullmatch(name.removeprefix(parent)) is not None
     return is_kserves or DIGEST_ANNOTATION in annotations_of(child)

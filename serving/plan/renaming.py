@@ -38,6 +38,6 @@ def _former_names(predictor: Rollout, view: View) -> set[str]:
     current = {key_of(deployment).name for unit in predictor.units for deployment in unit.deployments}
     return {
         key_of(deployment).name
-        for deployment in view.owned_by(DEPLOYMENT, predictor.stable.owner)
+        for deployment in view.children(DEPLOYMENT, predictor.stable.owner)
         if labels_of(deployment).get(COMPONENT_LABEL) == "predictor" and CANARY_LABEL not in labels_of(deployment)
     } - current

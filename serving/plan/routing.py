@@ -28,7 +28,7 @@ def keep_routes(owner: Manifest, view: View, plan: Plan, *, private: bool) -> No
     inside = {MESH, view.config.ingress.local_gateway}
     rewritten = {(kind_of(child), key_of(child).name) for child in plan.children}
     for kind in ROUTE_KINDS:
-        for route in view.owned_by(kind, owner):
+        for route in view.children(kind, owner):
             if (kind, key_of(route).name) in rewritten:
                 continue
             if not private or (kind == VIRTUAL_SERVICE and inside.issuperset(route["spec"].get("gateways") or ())):

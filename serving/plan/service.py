@@ -77,7 +77,7 @@ def _release_stopped(rendered: Rendered, view: View, plan: Plan) -> None:
         if is_stopped(workloads.head.annotations)
     }
     for kind in WORKLOAD_KINDS if stopped else ():
-        for child in view.owned_by(kind, rendered.owner):
+        for child in view.children(kind, rendered.owner):
             name = key_of(child).name
             if name in stopped.values() or labels_of(child).get(COMPONENT_LABEL) in stopped:
                 plan.kept.discard((kind, name))

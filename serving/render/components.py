@@ -13,6 +13,7 @@ from serving.render.component_metadata import component_annotations, component_l
 from serving.render.component_pods import explainer_pod, predictor_pod, transformer_pod
 from serving.render.corrections import Corrections
 from serving.render.errors import SpecError
+from serving.render.injection.inputs import Inputs
 from serving.render.injection.storage_containers import select_storage_container
 from serving.render.injection.storage_uris import attach_storage_uris
 from serving.render.multi_node import GENERATION_LABEL, add_workers
@@ -125,7 +126,7 @@ class Components:
         return attach_storage_uris(
             pod_spec,
             [(entry.uri, entry.mount_path) for entry in component.storage_uris],
-            self.view.injection_inputs(self.owner),
+            Inputs.of(self.owner, self.view),
             annotations=annotations,
             corrections=self.corrections,
             storage_key=storage.key if storage else None,
@@ -142,7 +143,7 @@ class Components:
         else:
             known = uri.partition("://")[0] in _SCHEMES
             advice = f"Use one of {', '.join(f'{scheme}://' for scheme in _SCHEMES)}"
-        if not known and not select_storage_container(self.view.injection_inputs(self.owner).storage_containers, uri):
+        if not known and not select_storage_container(Inputs.of(self.owner, self.view).storage_containers, uri):
             # The rest of a URI may hold a password or a signature.
             raise SpecError(
                 "InvalidStorage",

@@ -16,7 +16,7 @@ from serving.http.urls import Origin
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden, KubeError, NotFound
 from serving.kube.kinds import POD
-from serving.kube.objects import Key, Manifest, is_ready, key_of
+from serving.kube.objects import Key, Manifest, is_ready, is_terminating, key_of
 from serving.kube.rates import doubling
 from serving.render.service import AGENT_PORT
 from serving.trained_model.agent_report import LONGEST_WAIT, REPORT_PATH, AgentReport
@@ -163,4 +163,4 @@ def _is_behind(watch: _AgentWatch, digest: str, just_written: bool) -> bool:
 
 def _is_running(pod: Manifest) -> bool:
     status = pod.get("status") or {}
-    return status.get("phase") == "Running" and "podIP" in status and "deletionTimestamp" not in pod["metadata"]
+    return status.get("phase") == "Running" and "podIP" in status and not is_terminating(pod)

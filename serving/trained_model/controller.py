@@ -16,7 +16,16 @@ from serving.controllers.cached_view import watch_pods
 from serving.kube.controller import Controller
 from serving.kube.errors import ApiError, Conflict, KubeError, NotFound, NotOwned
 from serving.kube.kinds import CONFIG_MAP
-from serving.kube.objects import Key, Manifest, annotations_of, controller_of, is_ready, key_of, labels_of
+from serving.kube.objects import (
+    Key,
+    Manifest,
+    annotations_of,
+    controller_of,
+    is_ready,
+    is_terminating,
+    key_of,
+    labels_of,
+)
 from serving.render.injection.inputs import INTERNAL
 from serving.render.model_config_name import model_config_name, service_name_of
 from serving.trained_model.agents import Agents
@@ -256,10 +265,6 @@ def _owner_of(config: Manifest) -> Key:
 def _served_by(pod: Manifest) -> list[Key]:
     name = annotations_of(pod).get(_CONFIG_ANNOTATION)
     return [Key(pod["metadata"]["namespace"], service_name_of(name))] if name else []
-
-
-def is_terminating(obj: Manifest) -> bool:
-    return "deletionTimestamp" in obj["metadata"]
 
 
 def _has_finalizer(model: Manifest) -> bool:

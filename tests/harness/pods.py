@@ -11,16 +11,17 @@ RESOURCES = {"limits": {"cpu": "1", "memory": "1Gi"}, "requests": {"cpu": "100m"
 _CONFIG = {"storageInitializer": {"image": "initializer", **SIZE}, "agent": {"image": "agent", **SIZE}}
 
 
-def inputs(*objects, service=None, **config):
+def inputs(*objects, service=None, read=None, **config):
     """Inputs that hold `objects`. Each keyword is a ConfigMap key, with the fields to set in it."""
     data = {key: json.dumps(_CONFIG.get(key, {}) | config.get(key, {})) for key in _CONFIG | config}
-    kinds = {kind.name: kind for kind in (SECRET, SERVICE_ACCOUNT)}
+    kinds = (SECRET.name, SERVICE_ACCOUNT.name)
+    stored = {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects}
     return Inputs(
         parse_config(data),
         "team",
+        read or (lambda references: [stored.get((kind.name, key.name)) for kind, key in references]),
         storage_containers=[obj for obj in objects if obj["kind"] not in kinds],
         service=service,
-        objects={(kinds[obj["kind"]], obj["metadata"]["name"]): obj for obj in objects if obj["kind"] in kinds},
     )
 
 

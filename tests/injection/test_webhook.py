@@ -7,9 +7,9 @@ from base64 import b64decode
 
 import pytest
 
-from serving.controllers.pod_inputs import with_objects
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden
+from serving.kube.fetching import Fetched, run_fetching
 from serving.render.injection.pod import mutate_pod
 from tests.harness.kube import KubeError
 from tests.harness.pods import account, environment_of, inputs, model_pod, secret
@@ -74,8 +74,9 @@ def test_a_pod_is_refused_with_the_cause(manager, kube):
 
 async def test_an_unreadable_account_is_not_taken_for_a_missing_one(api_server, namespace):
     async with await Client.connect(kubeconfig=api_server.kubeconfig_for(namespace, "nobody")) as client:
+        given = inputs(read=Fetched(lambda reference: client.get(*reference)).all)
         with pytest.raises(Forbidden, match="serviceaccounts"):
-            await with_objects(client, inputs(), lambda given: mutate_pod(model_pod("s3://models/iris"), given))
+            await run_fetching(lambda: mutate_pod(model_pod("s3://models/iris"), given))
 
 
 CONFINED = {"allowPrivilegeEscalation": False, "runAsNonRoot": True, "capabilities": {"drop": ["ALL"]}}

@@ -17,7 +17,7 @@ from salver.local.ports import LOOPBACK
 from serving.kube.cluster import Cluster
 from serving.kube.errors import AlreadyExists, Conflict, KubeError
 from serving.kube.kinds import CONFIG_MAP, NODE, POD, SECRET
-from serving.kube.objects import Key, Manifest, key_of
+from serving.kube.objects import Key, Manifest, is_terminating, key_of
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ class Node:
             return
         if uid in self._pods:
             self._pods[uid].update(new)
-        elif "deletionTimestamp" in new["metadata"]:
+        elif is_terminating(new):
             self._tasks.create_task(self._remove(new))
         elif new["status"]["phase"] not in ("Succeeded", "Failed"):
             self._pods[uid] = Pod(new, self._facilities)

@@ -25,7 +25,7 @@ from salver.local.ports import LOOPBACK, free_port
 from serving.kube.cluster import Cluster
 from serving.kube.errors import Conflict, Invalid, KubeError, NotFound
 from serving.kube.kinds import POD
-from serving.kube.objects import Manifest, annotations_of, is_ready, key_of
+from serving.kube.objects import Manifest, annotations_of, is_ready, is_terminating, key_of
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class Pod:
     def update(self, manifest: Manifest) -> None:
         self.manifest = manifest
         self._changed.set()
-        if "deletionTimestamp" in manifest["metadata"]:
+        if is_terminating(manifest):
             self.leave(manifest["metadata"].get("deletionGracePeriodSeconds", 0))
         else:
             self.refresh_volumes()

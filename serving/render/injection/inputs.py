@@ -1,12 +1,15 @@
 """Everything that pod mutation reads, as one value."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 from configmap.config import Config
-from serving.kube.objects import Kind, Manifest
+from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
+from serving.kube.objects import Key, Kind, Manifest, Reference, key_of
 from serving.render.errors import SpecError
+from serving.view import View
 
 INTERNAL = "internal.serving.kserve.io/"
 """The prefix of the annotations through which the controller tells the webhook what a pod needs."""
@@ -19,38 +22,28 @@ class InjectionError(SpecError):
         super().__init__("InvalidPodSpec", message)
 
 
-class NotFetched(Exception):
-    """Not a failure: fetch these objects into the inputs, and call again."""
-
-    def __init__(self, kind: Kind, names: Iterable[str]) -> None:
-        self.kind, self.names = kind, tuple(names)
-        super().__init__(f"{kind.name} {', '.join(self.names)} must be fetched first")
-
-
 @dataclass(frozen=True)
 class Inputs:
     config: Config
     namespace: str
+    read: Callable[[Sequence[Reference]], Sequence[Manifest | None]]
+    """Gives Secrets and ServiceAccounts, which are never listed or cached. It may raise NotFetched."""
     manager_namespace: str = "kserve"
     storage_containers: Sequence[Manifest] = ()
     service: Manifest | None = None
     """The InferenceService that the pod belongs to, if it is known."""
-    objects: Mapping[tuple[Kind, str], Manifest | None] = field(default_factory=dict, repr=False)
-    """The namespace's Secrets and ServiceAccounts, by kind and name. None is one that was looked for in vain."""
-    complete: bool = True
-    """Whether what `objects` lacks does not exist.
 
-    A cluster's Secrets are never listed, and only the rules know which ones a pod needs. So a caller with a cluster
-    starts with none, and the rules ask by raising NotFetched.
-    """
+    @classmethod
+    def of(cls, owner: Manifest, view: View) -> Self:
+        """For the pods of a resource that is being planned."""
+        containers, home = view.in_namespace(CLUSTER_STORAGE_CONTAINER), view.cluster_info.manager_namespace
+        return cls(view.config, key_of(owner).namespace, view.read, home, containers, owner)
 
     def get(self, kind: Kind, name: str) -> Manifest | None:
         return self.get_all(kind, [name])[name]
 
     def get_all(self, kind: Kind, names: Sequence[str]) -> dict[str, Manifest | None]:
-        if not self.complete and (unknown := {name for name in names if (kind, name) not in self.objects}):
-            raise NotFetched(kind, sorted(unknown))
-        return {name: self.objects.get((kind, name)) for name in names}
+        return dict(zip(names, self.read([(kind, Key(self.namespace, name)) for name in names]), strict=True))
 
 
 def secret_data(secret: Manifest) -> dict[str, str]:
