@@ -1,6 +1,7 @@
-"""A fixture defined in tests/harness is available to every test."""
+"""A fixture or hook defined in tests/harness applies to every test."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,13 @@ import pytest
 # Cloud SDKs look for credentials at the instance metadata address unless told not to.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 
+# Container images often turn bytecode off. Each of the many processes that tests start would then compile Salver anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 pytest.register_assert_rewrite("tests.harness")
 pytest_plugins = [
     f"tests.harness.{path.stem}"
     for path in sorted(Path(__file__).with_name("harness").glob("*.py"))
-    if "@pytest.fixture" in path.read_text()
+    if "@pytest.fixture" in (source := path.read_text()) or "def pytest_" in source
 ]

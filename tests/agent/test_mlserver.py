@@ -17,6 +17,8 @@ from salver.local.ports import free_port
 from tests.harness.agent import Agent, Program, constant_model, list_models, tar
 from tests.harness.waiting import wait_for
 
+pytestmark = pytest.mark.peer
+
 
 @pytest.fixture(scope="module")
 def mlserver_command():

@@ -5,6 +5,8 @@ import pytest
 from tests.harness.capacity import Site, multi_node, single_node
 from tests.harness.waiting import wait_for
 
+pytestmark = pytest.mark.peer
+
 QUEUED = {"kueue.x-k8s.io/queue-name": "models"}
 QUEUES = """
 apiVersion: kueue.x-k8s.io/v1beta2

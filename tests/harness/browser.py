@@ -10,15 +10,22 @@ _FLAGS = (
 )
 
 
+def expect(locator):
+    """Playwright's, which is imported late because a run without a browser should not pay for it."""
+    from playwright import sync_api
+
+    return sync_api.expect(locator)
+
+
 # Playwright runs an event loop in this thread for as long as it is open, which would break later async tests.
 @pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not on PATH")
-    from playwright.sync_api import expect, sync_playwright
+    from playwright import sync_api
 
-    expect.set_options(timeout=90_000)
-    with sync_playwright() as playwright:
+    sync_api.expect.set_options(timeout=90_000)
+    with sync_api.sync_playwright() as playwright:
         launched = playwright.chromium.launch(executable_path=chromium, args=_FLAGS)
         yield launched
         launched.close()

@@ -1,6 +1,6 @@
 """The switch and the way back, from each of KServe's own installs and with its own manager. Run it as root:
 
-KSERVE_SOURCE=CHECKOUT KSERVE_MANAGER=PROGRAM unshare -n sh -c 'ip link set lo up; pytest -k rehearsal'
+KSERVE_SOURCE=CHECKOUT KSERVE_MANAGER=PROGRAM unshare -n sh -c 'ip link set lo up; pytest -m peer -k rehearsal'
 """
 
 import base64
@@ -21,6 +21,7 @@ from webhooks.certificates import renew
 
 SOURCE, PROGRAM = Path(os.environ.get("KSERVE_SOURCE", "")), os.environ.get("KSERVE_MANAGER")
 pytestmark = [
+    pytest.mark.peer,
     pytest.mark.skipif(not (PROGRAM and SOURCE.name), reason="needs KSERVE_SOURCE and KSERVE_MANAGER, of v0.20.0"),
     pytest.mark.skipif(len(socket.if_nameindex()) > 1, reason="KServe's manager may run only where all is loopback"),
     pytest.mark.timeout(900),

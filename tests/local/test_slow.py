@@ -1,7 +1,6 @@
-"""What downloads too much for every run. Set SALVER_SLOW_TESTS=1 to run it."""
+"""What downloads too much for every run."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -13,7 +12,6 @@ from tests.harness.shared import ROOT
 from tests.harness.waiting import wait_for
 
 pytestmark = [
-    pytest.mark.skipif(not os.environ.get("SALVER_SLOW_TESTS"), reason="downloads gigabytes; set SALVER_SLOW_TESTS=1"),
     pytest.mark.skipif(not shutil.which("uv"), reason="needs uv"),
     pytest.mark.timeout(1800),
 ]
@@ -34,6 +32,7 @@ def iris(**model):
     return header | {"spec": {"predictor": {"model": {"modelFormat": {"name": "sklearn"}, **model}}}}
 
 
+@pytest.mark.language_model
 def test_a_language_model_streams_to_the_openai_client(local_cluster, namespace, tmp_path):
     local_cluster.salver("up", "-n", namespace, ROOT / "examples" / "llm.yaml", check=True)
     url = f"http://localhost:{local_cluster.home.settings().gateway_port}/serving/{namespace}/chat"
@@ -43,6 +42,7 @@ def test_a_language_model_streams_to_the_openai_client(local_cluster, namespace,
     assert local_cluster.salver("predict", "chat", "-n", namespace).stdout.count("chat.completion.chunk") > 3
 
 
+@pytest.mark.installed
 def test_a_model_is_loaded_by_the_libraries_that_saved_it(local_cluster, namespace, tmp_path):
     python = environment(tmp_path / "own", "scikit-learn==1.3.2", "numpy<2") / "python"
     (next((tmp_path / "own").glob("lib/*/site-packages")) / "versions.py").write_text(
@@ -60,6 +60,7 @@ def test_a_model_is_loaded_by_the_libraries_that_saved_it(local_cluster, namespa
     assert answer.stdout == '{"predictions":["1.3.2 1"]}\n'
 
 
+@pytest.mark.peer
 def test_mlserver_stands_in_for_its_image(local_cluster, namespace):
     local_cluster.up(
         [iris(storageUri=f"file://{MODELS}/iris", runtime="kserve-mlserver", protocolVersion="v2")], namespace
@@ -71,6 +72,7 @@ def test_mlserver_stands_in_for_its_image(local_cluster, namespace):
     assert json.loads(answer.stdout)["outputs"][0]["data"] == [1]
 
 
+@pytest.mark.installed
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_first_example_runs_outside_the_checkout(source, tmp_path):
     if source == "wheel":

@@ -10,7 +10,7 @@ import pytest
 from tests.harness.real_node import REGISTRY, image
 from tests.harness.waiting import wait_for
 
-pytestmark = pytest.mark.timeout(1800)
+pytestmark = [pytest.mark.real_node, pytest.mark.timeout(1800)]
 
 FLOWERS = {"instances": [[5.1, 3.5, 1.4, 0.2], [6.7, 3.0, 5.2, 2.3]]}
 SPECIES = {"predictions": [0, 2]}

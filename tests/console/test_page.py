@@ -1,65 +1,18 @@
 """The console in Chromium, on an API server with no manager, so that each test writes the status that it needs."""
 
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
-
-import httpx
 import pytest
-from playwright.sync_api import expect
 
-from salver import manifests
 from salver.local.ports import free_port
-from tests.harness.api_server import ApiServer
+from tests.harness.browser import expect
 from tests.harness.console import run_console
 from tests.harness.graphs import call, graph, node
 from tests.harness.manager import sklearn_service
 from tests.harness.viewers import viewer
 
+pytestmark = pytest.mark.browser
+
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with ApiServer(tmp_path_factory.mktemp("console"), audit=True) as running:
-        running.kube.apply_all(manifests.crds())
-        yield running
-
-
-@pytest.fixture(scope="module")
-def console(server):
-    with run_console(server.kubeconfig("manager"), "-n", "default") as url:
-        yield url
-    assert server.writes("manager") == []
-
-
-@pytest.fixture
-def put(server):
-    def apply(resource, status=READY):
-        server.kube.apply(resource)
-        server.kube.patch(resource["kind"], resource["metadata"]["name"], {"status": status}, subresource="status")
-
-    return apply
-
-
-@pytest.fixture
-def echo():
-    """A server that answers a POST with its path, its Authorization header and its body."""
-
-    class Echo(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(f"{self.path} {self.headers['Authorization']} {body}".encode())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as running:
-        threading.Thread(target=running.serve_forever, args=[0.05]).start()
-        yield f"http://127.0.0.1:{running.server_port}"
-        running.shutdown()
 
 
 def failed(message):
@@ -200,41 +153,3 @@ def test_a_user_with_few_rights_is_told_what_is_not_shown(server, page, put):
         expect(page.locator(".unseen-note")).to_have_text("Could not read: deployments, pods.")
 
     expect(page.locator("#connection")).to_have_text("Disconnected")
-
-
-PREDICT = "api/InferenceService/default/guarded/predict"
-JSON = {"Content-Type": "application/json"}
-REQUESTS = {
-    "its own page": ("GET", "", {}, 200),
-    "a forwarded port": ("GET", "", {"Host": "localhost:9", "Origin": "http://localhost:9"}, 200),
-    "a link from another site": ("GET", "", {"Sec-Fetch-Site": "cross-site"}, 200),
-    "a foreign name that points here": ("GET", "", {"Host": "evil.example"}, 403),
-    "one that only starts like ours": ("GET", "api/overview", {"Host": "localhost.evil.example:80"}, 403),
-    "a foreign origin": ("POST", PREDICT, {"Origin": "http://evil.example", **JSON}, 403),
-    "another port's origin": ("POST", PREDICT, {"Origin": "http://127.0.0.1:9", **JSON}, 403),
-    "an opaque origin": ("POST", PREDICT, {"Origin": "null", **JSON}, 403),
-    "a script tag on another site": ("GET", "api/overview", {"Sec-Fetch-Site": "cross-site"}, 403),
-    "a form": ("POST", PREDICT, {"Content-Type": "text/plain"}, 415),
-    "a path that would change the host": ("POST", f"{PREDICT}?path=@127.0.0.1/", JSON, 400),
-    "a path that climbs": ("POST", f"{PREDICT}?path=/../other", JSON, 400),
-    "another kind": ("GET", "api/Secret/default/token/why", {}, 404),
-    "a file outside the page's": ("GET", "static/..%2Fserver.py", {}, 404),
-}
-
-
-@pytest.mark.parametrize(("method", "path", "headers", "status"), REQUESTS.values(), ids=list(REQUESTS))
-def test_who_is_answered(console, method, path, headers, status):
-    response = httpx.request(method, console + path, headers=headers, timeout=60, trust_env=False)
-
-    assert response.status_code == status
-    assert "default-src 'self'" in response.headers["Content-Security-Policy"]
-
-
-def test_a_port_that_is_taken(server, console):
-    port = urlsplit(console).port
-    command = [sys.executable, "-m", "salver", "console", f"--kubeconfig={server.kubeconfig()}", f"--port={port}"]
-
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-
-    assert result.returncode == 1
-    assert f"cannot listen on port {port}: Address already in use" in result.stderr

@@ -1,0 +1,23 @@
+"""Which tests run together in one worker, so that a costly fixture starts once in a whole run.
+
+A test is in the group that it names with `@pytest.mark.xdist_group("name")`, or else in that of the first fixture below
+that it uses, or else in a group with the rest of its file.
+"""
+
+import pytest
+
+GROUPS = ("local_cluster", "manager", "installed_server", "_bare_server", "capacity", "api_server")
+"""Fixtures, and names that tests give themselves. They start in this order, so the longest comes first."""
+
+
+def pytest_collection_modifyitems(items):
+    groups = {item: _group_of(item) for item in items}
+    for item, group in groups.items():
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: GROUPS.index(groups[item]) if groups[item] in GROUPS else len(GROUPS))
+
+
+def _group_of(item):
+    if named := item.get_closest_marker("xdist_group"):
+        return named.args[0]
+    return next((name for name in GROUPS if name in item.fixturenames), item.nodeid.partition("::")[0])
