@@ -1,0 +1,1 @@
+"""What the benchmarks share: starting programs and clusters, loading them, and printing figures."""
