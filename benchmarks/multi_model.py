@@ -1,188 +1,165 @@
-"""How soon TrainedModels answer on the local cluster, and what the agent's proxy costs.
+"""How soon TrainedModels answer on a new local cluster, when many are applied at once and when one is."""
 
-python -m benchmarks.multi_model [--models 500] [--kill agent|kserve-container|manager]
-"""
-
-import argparse
+import asyncio
+import json
 import os
 import pickle
 import signal
-import socket
 import statistics
 import sys
 import tempfile
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import click
 import httpx
-import psutil
 
-from salver.local.ports import free_port
-from tests.harness.agent import Agent, FileServer, Program
-from tests.harness.kube import KubeError
-from tests.harness.local_cluster import LocalCluster
-from tests.harness.models import multi_model_service, trained_model, verdicts
-from tests.harness.waiting import wait_for
+from benchmarks.harness.failure import Failure, run
+from benchmarks.harness.local_cluster import LocalCluster, check_predictions, local_cluster
+from benchmarks.harness.program import Program, cpu_seconds, memory_mib
+from benchmarks.harness.tables import Figure, cell, table
+from benchmarks.harness.waiting import until
+from salver.local.ports import LOOPBACK, free_port
+from serving.api.inference_service import INFERENCE_SERVICE
+from serving.kube.client import Client
+from serving.kube.kinds import POD
+from serving.kube.objects import is_ready
+from serving.trained_model.api import TRAINED_MODEL
 
-_SINGLES = 10
-_REQUESTS = 5000
-_FLOWER = b'{"instances": [[6.8, 2.8, 4.8, 1.4]]}'
-_STUB = """
-import asyncio, sys
-from serving.http import lifecycle
-from serving.http.messages import Response
-from serving.http.server import JSON, Server
-
-async def answer(request):
-    await request.read()
-    return Response(200, JSON, b'{"predictions": [1]}')
-
-async def serve():
-    await Server(answer).listen("127.0.0.1", int(sys.argv[1]))
-    await asyncio.Event().wait()
-
-lifecycle.run(serve())
-"""
+_FLOWER = {"instances": [[6.8, 2.8, 4.8, 1.4]]}
+_MEMORY = {"memory": "4Gi"}
+_HOST = {
+    "apiVersion": INFERENCE_SERVICE.api_version,
+    "kind": INFERENCE_SERVICE.name,
+    "metadata": {"name": "host"},
+    "spec": {
+        "predictor": {
+            "model": {"modelFormat": {"name": "sklearn"}, "resources": {"requests": _MEMORY, "limits": _MEMORY}}
+        }
+    },
+}
 
 
-class Predictor:
-    """One multi-model service. Model `m<n>` is an iris classifier whose every class is called n."""
+@contextmanager
+def model_files(count: int) -> Iterator[str]:
+    """The URL of an HTTP server. Its `<n>/model.joblib` is an iris classifier whose every class is called n."""
+    from sklearn.datasets import load_iris
+    from sklearn.linear_model import LogisticRegression
 
-    def __init__(self, cluster: LocalCluster, files: FileServer, count: int) -> None:
-        from sklearn.datasets import load_iris
-        from sklearn.linear_model import LogisticRegression
-
-        model = LogisticRegression(max_iter=500).fit(*load_iris(return_X_y=True))
-        self._uris = []
+    model, port = LogisticRegression(max_iter=500).fit(*load_iris(return_X_y=True)), free_port()
+    with tempfile.TemporaryDirectory() as folder:
         for number in range(count):
             model.classes_[:] = number
-            self._uris.append(files.put(f"{number}/model.joblib", pickle.dumps(model)))
-        cluster.up([multi_model_service(limit="4Gi")])
-        self.cluster, self.kube = cluster, cluster.kube.within("default")
-        self._http = cluster.client("host", "default")
+            Path(folder, str(number)).mkdir()
+            Path(folder, str(number), "model.joblib").write_bytes(pickle.dumps(model))
+        command = [sys.executable, "-m", "http.server", f"--bind={LOOPBACK}", "--protocol=HTTP/1.1", str(port)]
+        with Program("the file server", command, Path(folder)) as server:
+            server.wait_listening(port)
+            yield f"http://{LOOPBACK}:{port}"
 
-    def apply(self, number: int) -> None:
-        def admitted() -> Any:
-            with suppress(KubeError):  # The webhook is down while a killed manager is.
-                return self.kube.apply(trained_model(f"m{number}", uri=self._uris[number]))
 
-        wait_for(admitted, 300)
+@dataclass(frozen=True)
+class Predictor:
+    """One multi-model service, in which the model `m<n>` predicts n."""
 
-    def answers(self, number: int) -> bool:
-        with suppress(httpx.TransportError):
-            headers = {"content-type": "application/json"}
-            response = self._http.post(f"/v1/models/m{number}:predict", content=_FLOWER, headers=headers)
-            return bool(response.is_success and response.json()["predictions"] == [number])
+    cluster: LocalCluster
+    client: Client
+    http: httpx.AsyncClient
+    files: str
+
+    async def apply(self, number: int) -> None:
+        model = {"storageUri": f"{self.files}/{number}/model.joblib", "framework": "sklearn", "memory": "1Mi"}
+        manifest = {
+            "apiVersion": TRAINED_MODEL.api_version,
+            "kind": TRAINED_MODEL.name,
+            "metadata": {"name": f"m{number}", "namespace": "default"},
+            "spec": {"inferenceService": "host", "model": model},
+        }
+        # The webhook is down while a killed manager is.
+        await until(f"m{number} to be admitted", lambda: self.client.apply(TRAINED_MODEL, manifest))
+
+    async def answers(self, number: int) -> bool:
+        with suppress(httpx.HTTPError):
+            answer = await self.http.post(f"/v1/models/m{number}:predict", json=_FLOWER)
+            check_predictions(answer.raise_for_status().text, [number])
+            return True
         return False
 
-    def await_answer(self, number: int) -> None:
-        deadline = time.monotonic() + 600
-        while not self.answers(number):
-            if time.monotonic() > deadline:
-                sys.exit(f"m{number} never answered")
-            time.sleep(0.05)
+    async def wait_for_answer(self, number: int) -> None:
+        await until(f"m{number} to answer", lambda: self.answers(number), limit=600)
 
-    def pids(self) -> dict[str, int]:
-        (pod,) = self.kube.list("Pod")
-        containers = {name: self.cluster.container_pid(pod, name) for name in ("agent", "kserve-container")}
-        return containers | {name: self.cluster.component_pid(name) for name in ("manager", "kube-apiserver")}
+    async def are_ready(self, count: int) -> bool:
+        return sum(map(is_ready, await self.client.list(TRAINED_MODEL, "default"))) == count
+
+    async def pids(self) -> dict[str, int]:
+        [pod] = await self.client.list(POD, "default")
+        statuses, state = pod["status"]["containerStatuses"], self.cluster.home.run_state()
+        if state is None:
+            raise Failure("the local cluster has stopped")
+        containers = {each["name"]: int(each["containerID"].removeprefix("process://")) for each in statuses}
+        return containers | {name: state.components[name].pid for name in ("manager", "kube-apiserver")}
 
 
-def burst(predictor: Predictor, count: int, victim: str | None) -> None:
-    pids = predictor.pids()
-    cpu_before, began = _cpu(pids), time.monotonic()
-    with ThreadPoolExecutor(16) as threads:
-        applied = threads.map(predictor.apply, range(count))
+async def burst(predictor: Predictor, count: int, victim: str | None) -> dict[str, Figure]:
+    pids, todo = await predictor.pids(), iter(range(count))
+
+    async def apply_some() -> None:
+        for number in todo:
+            await predictor.apply(number)
+
+    cpu_before, began = {name: cpu_seconds(pid) for name, pid in pids.items()}, time.monotonic()
+    async with asyncio.TaskGroup() as group:
+        for _ in range(16):
+            group.create_task(apply_some())
         for number in range(count):
-            predictor.await_answer(number)
+            await predictor.wait_for_answer(number)
             if victim and number == count // 10:
                 os.kill(pids[victim], signal.SIGKILL)
-        list(applied)
-    print(f"{count} models applied at once all answer after {time.monotonic() - began:.1f} s")
+    figures = {f"{count:,} models all answer": Figure(time.monotonic() - began, "s")}
+    await until("every model to be Ready", lambda: predictor.are_ready(count), limit=900, pause=1)
+    figures[f"All {count:,} report Ready"] = Figure(time.monotonic() - began, "s")
 
-    while (states := _states(predictor)) != {"True": count}:
-        if time.monotonic() - began > 900:
-            sys.exit(f"not all models became Ready: {states}")
-        time.sleep(1)
-    print(f"  all report Ready after {time.monotonic() - began:.1f} s")
     if victim:
-        print(f"  {sum(map(predictor.answers, range(count)))} of {count} answer, though {victim} was killed")
-    else:
-        print("  CPU:", ", ".join(f"{name} {used - cpu_before[name]:.1f} s" for name, used in _cpu(pids).items()))
-        print(f"  the agent holds {psutil.Process(pids['agent']).memory_info().rss / 2**20:.0f} MiB")
+        answering = [await predictor.answers(number) for number in range(count)]
+        return figures | {f"Models that answer, though {victim} was killed": Figure(sum(answering))}
+    cpu = {f"CPU of {name}": Figure(cpu_seconds(pid) - cpu_before[name], "s") for name, pid in pids.items()}
+    return figures | cpu | {f"The agent's memory with {count:,} models": Figure(memory_mib(pids["agent"]), "MiB")}
 
 
-def singles(predictor: Predictor, first: int) -> None:
+async def singles(predictor: Predictor, first: int, count: int) -> dict[str, Figure]:
     """Every other model follows its predecessor at once, which is the worst case: the list rests after a write."""
     times = []
-    for number in range(first, first + _SINGLES):
-        time.sleep(0 if number % 2 else 2)
+    for index in range(count):
+        await asyncio.sleep(0 if index % 2 else 2)
         began = time.monotonic()
-        predictor.apply(number)
-        predictor.await_answer(number)
+        await predictor.apply(first + index)
+        await predictor.wait_for_answer(first + index)
         times.append(time.monotonic() - began)
-    rested = [each for number, each in enumerate(times, first) if not number % 2]
-    print(f"One more answers after {statistics.median(rested):.2f} s; the slowest of {_SINGLES}, {max(times):.2f} s")
+    return {
+        "One more answers, typical": Figure(statistics.median(times[::2]), "s"),
+        "One more answers, slowest": Figure(max(times), "s"),
+    }
 
 
-def proxy(folder: Path) -> None:
-    """One kept connection to each target, in turn, so that noise falls on all alike."""
-    with ExitStack() as stack:
-        server, sink = (
-            stack.enter_context(Program([sys.executable, "-c", _STUB, str(port)], port, "/", folder / f"{port}.log"))
-            for port in (free_port(), free_port())
-        )
-        plain = stack.enter_context(Agent(folder, server.port))
-        logging = stack.enter_context(Agent(folder, server.port, f"--log-url=http://127.0.0.1:{sink.port}"))
-        times: dict[socket.socket, list[float]] = {
-            stack.enter_context(socket.create_connection(("127.0.0.1", target.port))): []
-            for target in (server, plain, logging)
-        }
-        request = b"POST /v1/models/m:predict HTTP/1.1\r\nhost: m\r\ncontent-length: %d\r\n\r\n%b" % (
-            len(_FLOWER),
-            _FLOWER,
-        )
-        for _ in range(_REQUESTS // 100):
-            for connection, samples in times.items():
-                for _ in range(100):
-                    began = time.perf_counter()
-                    connection.sendall(request)
-                    if not connection.recv(4096).endswith(b"[1]}"):
-                        sys.exit("the proxy gave a wrong answer")
-                    samples.append(time.perf_counter() - began)
-    direct, proxied, logged = (1000 * statistics.median(samples) for samples in times.values())
-    print(f"The proxy adds {proxied - direct:.3f} ms at the median, and {logged - direct:.3f} ms with the logger on")
+async def measure(cluster: LocalCluster, files: str, count: int, more: int, victim: str | None) -> dict[str, Figure]:
+    async with await Client.connect(cluster.home.kubeconfig) as client, cluster.client("host") as http:
+        predictor = Predictor(cluster, client, http, files)
+        figures = await burst(predictor, count, victim)
+        return figures if victim else figures | await singles(predictor, count, more)
 
 
-def _states(predictor: Predictor) -> Counter[str]:
-    models = predictor.kube.list("TrainedModel")
-    return Counter(verdicts(model["status"])["Ready"] if "status" in model else "" for model in models)
-
-
-def _cpu(pids: dict[str, int]) -> dict[str, float]:
-    return {name: sum(psutil.Process(pid).cpu_times()[:2]) for name, pid in pids.items()}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--models", type=int, default=500, help="the size of the burst; 0 measures only the proxy")
-    parser.add_argument("--kill", choices=["agent", "kserve-container", "manager"], help="kill this during the burst")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        if not options.kill:
-            proxy(Path(folder))
-        if not options.models:
-            return
-        with LocalCluster(Path(folder) / "cluster") as cluster, FileServer() as files:
-            cluster.start()
-            predictor = Predictor(cluster, files, options.models + _SINGLES)
-            burst(predictor, options.models, options.kill)
-            if not options.kill:
-                singles(predictor, options.models)
+@click.command(help=__doc__)
+@click.option("--models", type=click.IntRange(1), default=500, show_default=True, help="The size of the burst.")
+@click.option("--more", type=click.IntRange(1), default=10, show_default=True, help="Models to add singly after it.")
+@click.option("--kill", type=click.Choice(["agent", "kserve-container", "manager"]), help="Kill this during the burst.")
+def main(models: int, more: int, kill: str | None) -> None:
+    with model_files(models + more) as files, local_cluster() as cluster:
+        cluster.up("-", stdin=json.dumps(_HOST))
+        figures = run(measure(cluster, files, models, more, kill))
+    print(table(["", "Measured"], ([label, cell(figure)] for label, figure in figures.items())))
 
 
 if __name__ == "__main__":
