@@ -25,7 +25,7 @@ _CUT_SHORT = (aiohttp.ServerDisconnectedError, aiohttp.ClientPayloadError, Conne
 
 
 class _FencedBody(aiohttp.BytesPayload):
-    """Asks for leave as the bytes go to the socket: any earlier, and the process could stall while it connects."""
+    """Calls the fence as the bytes go to the socket: any earlier, and the process could stall while it connects."""
 
     def __init__(self, body: bytes, fence: Callable[[], None]) -> None:
         super().__init__(body)
@@ -145,7 +145,7 @@ class Transport:
             method,
             url,
             data=data,
-            headers=headers,
+            headers=[*headers.items(), *self.credentials.impersonation],
             timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 30)),
             server_hostname=self.credentials.server_name,
             allow_redirects=False,

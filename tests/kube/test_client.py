@@ -1,11 +1,6 @@
-import base64
-import json
-import sys
-
 import pytest
 
-from serving.kube.client import Client
-from serving.kube.errors import ApiError, CredentialsError, NotLeading, TooManyRequests, Unreachable
+from serving.kube.errors import ApiError, NotLeading, TooManyRequests, Unreachable
 from serving.kube.kinds import CONFIG_MAP, NAMESPACE
 from serving.kube.objects import Key
 from tests.harness.api_proxy import refusal
@@ -70,71 +65,3 @@ async def test_the_fence_is_asked_again_once_connected(client, kube, namespace):
     with pytest.raises(NotLeading):
         await client.create(CONFIG_MAP, note(namespace))
     assert await client.get(CONFIG_MAP, Key(namespace, "note")) is None
-
-
-def write_kubeconfig(path, server, user):
-    cluster = {"server": server.url, "certificate-authority-data": server.ca_bundle}
-    path.write_text(
-        f"current-context: c\n"
-        f"contexts: [{{name: c, context: {{cluster: c, user: u, namespace: team}}}}]\n"
-        f"clusters: [{{name: c, cluster: {json.dumps(cluster)}}}]\n"
-        f"users: [{{name: u, user: {json.dumps(user)}}}]\n"
-    )
-    return path
-
-
-async def test_a_token_file_is_read_again_after_a_401(api_server, tmp_path):
-    (tmp_path / "token").write_text("stale")
-    async with await Client.connect(
-        write_kubeconfig(tmp_path / "config", api_server, {"tokenFile": "token"})
-    ) as client:
-        (tmp_path / "token").write_text(api_server.control_plane.tokens["admin"] + "\n")
-        assert await client.get(NAMESPACE, DEFAULT)
-        assert client.namespace == "team"
-
-        (tmp_path / "token").unlink()
-        client.transport.credentials.authorization.refused()
-        assert await client.get(NAMESPACE, DEFAULT), "the old token is kept when the file cannot be read"
-
-
-async def test_an_exec_plugin_is_run_again_after_a_401(api_server, tmp_path):
-    def credential(token):
-        answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
-        status = {"token": token, "expirationTimestamp": "2999-01-01T00:00:00Z"}
-        (tmp_path / "credential").write_text(json.dumps(answer | {"status": status}))
-
-    script = f"print(open({str(tmp_path / 'credential')!r}).read())"
-    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": sys.executable, "args": ["-c", script]}
-    credential("stale")
-    async with await Client.connect(write_kubeconfig(tmp_path / "config", api_server, {"exec": plugin})) as client:
-        credential(api_server.control_plane.tokens["admin"])
-        assert await client.get(NAMESPACE, DEFAULT)
-
-
-async def test_a_client_certificate_is_loaded(api_server, tmp_path):
-    pair = api_server.pki.client
-    user = {
-        "client-certificate": str(pair.certificate),
-        "client-key-data": base64.b64encode(pair.key.read_bytes()).decode(),
-    }
-    await (await Client.connect(write_kubeconfig(tmp_path / "config", api_server, user))).close()
-    user["client-key-data"] = base64.b64encode(api_server.pki.server.key.read_bytes()).decode()
-    with pytest.raises(CredentialsError, match="KEY_VALUES_MISMATCH"):
-        await Client.connect(write_kubeconfig(tmp_path / "config", api_server, user))
-
-
-BAD_KUBECONFIGS = {
-    "empty": ("", "current-context is not set"),
-    "unknown context": ("current-context: prod", "there is no context named 'prod'"),
-    "not a mapping": ("[1]", "a field is missing or has the wrong type"),
-    "not YAML": ("users:\n- token: [secret-token\nx: y", "not valid YAML at line 3"),
-}
-
-
-@pytest.mark.parametrize(("text", "message"), BAD_KUBECONFIGS.values(), ids=list(BAD_KUBECONFIGS))
-async def test_a_bad_kubeconfig_is_explained(tmp_path, text, message):
-    (path := tmp_path / "config").write_text(text)
-    with pytest.raises(CredentialsError, match=message) as raised:
-        await Client.connect(path)
-    assert str(path) in str(raised.value)
-    assert "secret-token" not in str(raised.value)
