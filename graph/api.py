@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from configmap.modes import DeploymentMode, parse_mode
-from serving.api.base import AGE, READY, URL, Core, Int32, Int64, Resource, Shaped, Struct, serving_kind
+from serving.api.base import AGE, READY, UNPARSED, URL, Core, Int32, Int64, Resource, Struct, serving_kind
 from serving.api.component import ScaleMetric
-from serving.api.conditions import Status
 from serving.api.inference_service import MODE_ANNOTATION, is_stopped
-from serving.kube.objects import Manifest
+from serving.api.status import ServingObject, Status
+from serving.kube.objects import Kind, Manifest
 
-INFERENCE_GRAPH = serving_kind("v1alpha1", "InferenceGraph")
+INFERENCE_GRAPH: Kind[ServingObject] = serving_kind("v1alpha1", "InferenceGraph")
 
 ROOT = "root"
 
@@ -101,12 +101,12 @@ class InferenceGraphSpec(Struct):
         return sorted({step.service_name for step in self.steps() if step.service_name})
 
 
-class InferenceGraphStatus(Status):
+class InferenceGraphStatus(Status, total=False):
     """What has become of the graph."""
 
-    url: str = ""
+    url: str
     """Where to send requests."""
-    deployment_mode: str = ""
+    deploymentMode: str
     """`Standard` or `Knative`. Once recorded, it does not change."""
 
 
@@ -118,7 +118,7 @@ class InferenceGraph(Resource):
 
     # KServe's CRD admits an object without a spec. It parses, and fails validation for want of a root.
     spec: InferenceGraphSpec = Field(default_factory=lambda: InferenceGraphSpec(nodes={}))
-    status: Annotated[Manifest, Shaped(InferenceGraphStatus)] = Field(default_factory=dict)
+    status: Annotated[InferenceGraphStatus, UNPARSED] = Field(default_factory=InferenceGraphStatus)
 
     @property
     def recorded_mode(self) -> DeploymentMode | None:

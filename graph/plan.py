@@ -1,37 +1,37 @@
 """One pass over an InferenceGraph: the children that it should have, and its status."""
 
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from configmap.decoding import ConfigError
 from configmap.modes import DeploymentMode
-from graph.api import InferenceGraph
+from graph.api import InferenceGraph, InferenceGraphStatus
 from graph.argument import escape_expansion, graph_json
 from graph.options import OptionError, RouterOptions, parse_options
 from graph.steps import Services, find_services, step_urls, steps_condition
 from graph.workload import deployed_argument, router_workload
 from serving.api.conditions import Condition, derive_ready, stamp_conditions
 from serving.api.inference_service import MODE_ANNOTATION, STOP_ANNOTATION
-from serving.api.labels import GRAPH_LABEL
 from serving.api.own_annotations import OWN_PREFIX
+from serving.api.status import ServingObject
 from serving.integrations.base import missing_api
-from serving.integrations.knative import knative_condition
+from serving.integrations.knative import KNATIVE, KNATIVE_SERVICE, knative_condition
 from serving.kube.kinds import DEPLOYMENT
-from serving.kube.objects import Kind, Manifest, annotations_of
+from serving.kube.objects import AnyKind, annotations_of
 from serving.plan.plan import Event, Plan
-from serving.plan.registry import ROUTE_KINDS, choose_router
+from serving.plan.registry import ROUTE_KINDS
 from serving.plan.routing import keep_routes, plan_routes
 from serving.plan.standard import plan_unit, takes_requests
+from serving.render.deployment import render_deployment
 from serving.render.errors import SpecError
 from serving.render.exposure import Backend, Exposure, is_private
 from serving.render.hosts import external_host
-from serving.render.knative_service import KNATIVE_SERVICE, PASSTHROUGH, render_knative_service
 from serving.render.workload import Workload
 from serving.view import View
 
 ROUTER_READY = "RouterReady"
 
 _INHERITED = "salver.dev/inherited-graph"
-_KIND_LABEL = "serving.kserve.io/kind"
 _LONGEST_ARGUMENT = 128 * 1024 - 1  # Linux starts no program with a longer one.
 
 
@@ -44,7 +44,7 @@ class _Outcome:
     mode: DeploymentMode | None = None
 
 
-def plan_graph(manifest: Manifest, view: View, *, assume_ready: bool = False) -> Plan:
+def plan_graph(manifest: ServingObject, view: View, *, assume_ready: bool = False) -> Plan:
     """Never raises for a bad graph. With `assume_ready` nothing waits, so the plan has every child."""
     graph = InferenceGraph.parse(manifest)
     plan = Plan()
@@ -78,7 +78,7 @@ def plan_graph(manifest: Manifest, view: View, *, assume_ready: bool = False) ->
 
 @dataclass(frozen=True)
 class _Router:
-    manifest: Manifest
+    manifest: ServingObject
     graph: InferenceGraph
     services: Services
     view: View
@@ -109,7 +109,7 @@ class _Router:
                 child["metadata"].setdefault("annotations", {})[_INHERITED] = "true"
         return outcome
 
-    def _inherited_argument(self, kind: Kind, options: RouterOptions) -> str | None:
+    def _inherited_argument(self, kind: AnyKind, options: RouterOptions) -> str | None:
         """What KServe deployed, for as long as it would again. Corrections wait for a change that restarts the pods."""
         live = self.view.child(kind, self.manifest, self.graph.name) or {}
         our_marks = [key for key in annotations_of(live) if key.startswith(OWN_PREFIX)]
@@ -121,16 +121,16 @@ class _Router:
 
     def _standard(self, workload: Workload) -> _Outcome:
         config = self.view.config
-        unit = plan_unit(self.manifest, workload, self.view)
+        unit = plan_unit(self.manifest, workload, render_deployment(workload, config), self.view)
         self.plan.add(unit)
         serving = self.assume_ready or takes_requests(unit)
         url = self.graph.status.get("url")
         required = [unit.readiness.as_type(ROUTER_READY)]
         if config.salver.routing:
             exposure = Exposure(self.manifest, Backend(workload.name, unit.service["spec"]["ports"], self._timeout()))
-            required.append(plan_routes(exposure, self.view, self.plan, ready=serving))
-            if required[-1].is_true:
-                url = choose_router(self.view).url(exposure, self.view)
+            verdict, routed_url = plan_routes(exposure, self.view, self.plan, ready=serving)
+            required.append(verdict)
+            url = routed_url if verdict.is_true else url
         elif serving:
             # As on KServe, this is a name for a route of the user's own to answer to.
             url = f"{config.ingress.url_scheme}://{external_host(workload.name, self.manifest, config)}"
@@ -144,17 +144,7 @@ class _Router:
         return spec.timeout
 
     def _knative(self, workload: Workload) -> _Outcome:
-        workload.pod_spec["containers"][0]["name"] = ""
-        service = render_knative_service(
-            replace(workload, labels=self.graph.labels),
-            self.view,
-            service_annotations=(PASSTHROUGH,),
-            response_start_timeout=False,
-        )
-        revision = service["spec"]["template"]["metadata"]
-        revision["labels"] = revision.get("labels", {}) | {GRAPH_LABEL: workload.name, _KIND_LABEL: "InferenceGraph"}
-        self.plan.children.append(service)
-
+        self.plan.children.append(KNATIVE.router(replace(workload, labels=self.graph.labels), self.view))
         live = self.view.child(KNATIVE_SERVICE, self.manifest, workload.name)
         ready = knative_condition(live, "Ready")
         further = [knative_condition(live, type_) for type_ in ("ConfigurationsReady", "RoutesReady")]
@@ -162,7 +152,7 @@ class _Router:
         return _Outcome([ready.as_type(ROUTER_READY)], further, url, DeploymentMode.KNATIVE)
 
 
-def _keep_routes(manifest: Manifest, view: View, plan: Plan) -> None:
+def _keep_routes(manifest: ServingObject, view: View, plan: Plan) -> None:
     """A graph that is made private loses its route at once, even while it cannot be rendered."""
     try:
         keep_routes(manifest, view, plan, private=is_private(manifest, view.config))
@@ -172,11 +162,11 @@ def _keep_routes(manifest: Manifest, view: View, plan: Plan) -> None:
 
 def _status(
     graph: InferenceGraph, conditions: list[Condition], url: str | None, mode: DeploymentMode | None, view: View
-) -> Manifest:
+) -> InferenceGraphStatus:
     status = {
         "observedGeneration": graph.metadata.generation,
         "conditions": stamp_conditions(conditions, graph.status.get("conditions"), view.now),
         "url": url,
         "deploymentMode": mode and mode.value,
     }
-    return {name: value for name, value in status.items() if value}
+    return cast(InferenceGraphStatus, {name: value for name, value in status.items() if value})

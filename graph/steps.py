@@ -1,12 +1,14 @@
 """The InferenceServices that a graph's steps name: whether they are Ready, and the URLs to call."""
 
 from collections.abc import Iterable, Mapping
+from typing import cast
 
 from graph.api import InferenceGraph
-from graph.endpoints import predict_path
+from graph.endpoints import step_path
 from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
-from serving.kube.objects import Key, Manifest, condition_of
+from serving.api.status import InferenceServiceStatus, ServingObject
+from serving.kube.objects import AnyObject, Key
 from serving.plan.service import plan_service
 from serving.view import View
 
@@ -14,7 +16,7 @@ STEPS_READY = "StepsReady"
 
 _MOST_NAMES = 5
 
-Services = Mapping[str, Manifest | None]
+Services = Mapping[str, ServingObject | None]
 """By name. None is one that does not exist."""
 
 
@@ -23,7 +25,8 @@ def find_services(graph: InferenceGraph, view: View, *, assume_ready: bool) -> S
     services = {name: view.get(INFERENCE_SERVICE, Key(graph.namespace, name)) for name in graph.spec.service_names}
     for name, service in services.items():
         if assume_ready and service and not _address(service):
-            services[name] = service | {"status": plan_service(service, view, assume_ready=True).status or {}}
+            planned = plan_service(service, view, assume_ready=True).status
+            services[name] = {**service, "status": cast(InferenceServiceStatus, planned or {})}
     return services
 
 
@@ -34,7 +37,7 @@ def step_urls(services: Services, view: View, *, runtime_decides: bool = False) 
         if service is None or not (address := _address(service)):
             return None
         parsed = view.parse(InferenceService, service)
-        urls[name] = address + predict_path(parsed, view, runtime_decides=runtime_decides)
+        urls[name] = address + step_path(parsed, view, runtime_decides=runtime_decides)
     return urls
 
 
@@ -49,16 +52,16 @@ def steps_condition(services: Services) -> Condition:
     return Condition(STEPS_READY, "True")
 
 
-def _address(service: Manifest) -> str:
+def _address(service: ServingObject) -> str:
     return ((service.get("status") or {}).get("address") or {}).get("url") or ""
 
 
-def _is_usable(service: Manifest) -> bool:
+def _is_usable(service: ServingObject) -> bool:
     return bool(_address(service)) and _readiness(service) == "True"
 
 
-def _readiness(service: Manifest) -> str:
-    return Condition.from_json(condition_of(service, "Ready") or {}).status
+def _readiness(service: AnyObject) -> str:
+    return Condition.of(service, "Ready").status
 
 
 def _naming(names: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from graph.api import InferenceGraph, InferenceGraphSpec
 from graph.argument import GRAPH_FLAG, as_go_writes
 from graph.options import RouterOptions
 from serving.api.labels import GRAPH_LABEL
-from serving.kube.objects import Manifest
+from serving.kube.objects import AnyObject, Manifest
 from serving.render.workload import DEFAULT_PORT, Scaling, Workload
 
 
@@ -36,7 +36,7 @@ def router_workload(graph: InferenceGraph, argument: str, options: RouterOptions
     )
 
 
-def deployed_argument(workload: Manifest | None) -> str | None:
+def deployed_argument(workload: AnyObject | None) -> str | None:
     """The `--graph-json` of a live Deployment or Knative Service."""
     containers = (workload or {}).get("spec", {}).get("template", {}).get("spec", {}).get("containers") or [{}]
     match containers[0].get("args"):

@@ -5,9 +5,10 @@ from typing import Literal
 
 from serving.api.conditions import Condition
 from serving.api.inference_service import InferenceService
+from serving.api.status import ServingObject, TrafficTarget
 from serving.kube.client import Client
 from serving.kube.kinds import DEPLOYMENT
-from serving.kube.objects import Key, Manifest, condition_of
+from serving.kube.objects import Key, condition_of
 from serving.plan.revisions import CREATED, GOOD
 from serving.plan.rollout import MULTI_NODE, ROLLED_OUT
 from serving.plan.traffic import TRAFFIC_SPLIT
@@ -39,7 +40,7 @@ class RolloutState:
     traffic: list[Share]
 
 
-def rollout_state(obj: Manifest) -> RolloutState:
+def rollout_state(obj: ServingObject) -> RolloutState:
     service = InferenceService.parse(obj)
     traffic = [
         Share(component, target.get("revisionName", ""), _role(target), target.get("percent", 0))
@@ -67,7 +68,7 @@ def rollout_state(obj: Manifest) -> RolloutState:
     return RolloutState("Complete", "The latest revision has all the traffic.", traffic)
 
 
-async def promote(client: Client, obj: Manifest) -> list[str]:
+async def promote(client: Client, obj: ServingObject) -> list[str]:
     """Give the revisions that the spec asks for all the traffic, once they are Ready. Returns their names."""
     service = _standard(obj)
     revisions = _unpromoted(service)
@@ -79,7 +80,7 @@ async def promote(client: Client, obj: Manifest) -> list[str]:
     return await _give_verdict(client, service, PROMOTED, revisions)
 
 
-async def abort(client: Client, obj: Manifest) -> list[str]:
+async def abort(client: Client, obj: ServingObject) -> list[str]:
     """Send all the traffic back to the stable revisions, until the canaries' pods change. Returns their names."""
     service = _standard(obj)
     revisions = _unpromoted(service)
@@ -119,7 +120,7 @@ async def _give_verdict(
     return [revision.name for revision in revisions]
 
 
-def _standard(obj: Manifest) -> InferenceService:
+def _standard(obj: ServingObject) -> InferenceService:
     service = InferenceService.parse(obj)
     if service.status.get("observedGeneration") != service.metadata.generation:
         raise RolloutError(f"The manager has not seen the latest change to {service.name} yet. Try again in a moment.")
@@ -140,7 +141,7 @@ def _unpromoted(service: InferenceService) -> list[_Revision]:
     return revisions
 
 
-def _role(target: Manifest) -> str:
+def _role(target: TrafficTarget) -> str:
     if target.get("tag") == "prev":
         return "stable"
     return "latest" if target.get("latestRevision") else "canary"

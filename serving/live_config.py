@@ -7,7 +7,8 @@ from configmap.config import Config, load_config
 from configmap.decoding import CONFIG_MAP_NAME, ConfigError
 from serving.kube.cluster import Cluster
 from serving.kube.kinds import CONFIG_MAP
-from serving.kube.objects import Key, Manifest
+from serving.kube.objects import Key
+from serving.kube.shapes import ConfigMap
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class LiveConfig:
         """Call back, with no arguments, after an edit has changed `current`."""
         self._subscribers.append(callback)
 
-    def _read(self, old: Manifest | None, new: Manifest | None) -> None:
+    def _read(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
         if new is None:
             log.warning("The ConfigMap %s was deleted; its last settings stay in force", self.key)
             return

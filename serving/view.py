@@ -8,11 +8,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from configmap.config import Config
 from serving.api.base import Resource
-from serving.kube.objects import Key, Kind, Manifest, Reference, is_controlled_by, key_of, labels_of
+from serving.kube.kinds import TRIMMED_POD
+from serving.kube.objects import (
+    AnyKind,
+    AnyObject,
+    Key,
+    Kind,
+    Manifest,
+    Object,
+    Reference,
+    T,
+    is_controlled_by,
+    key_of,
+    labels_of,
+)
+from serving.kube.shapes import TrimmedPod
 
 if TYPE_CHECKING:
     from serving.kube.client import Client
@@ -22,17 +36,17 @@ Answer = TypeVar("Answer")
 Parsed = TypeVar("Parsed", bound=Resource)
 
 
-def _by_owner(obj: Manifest) -> list[str]:
+def _by_owner(obj: AnyObject) -> list[str]:
     return [owner["uid"] for owner in obj["metadata"].get("ownerReferences") or ()]
 
 
-def _by_app(obj: Manifest) -> list[str]:
+def _by_app(obj: AnyObject) -> list[str]:
     labels = labels_of(obj)
     names = (labels.get("app"), labels.get("serving.knative.dev/revision"))
     return [f"{key_of(obj).namespace}/{name}" for name in names if name]
 
 
-INDEXES: Mapping[str, Callable[[Manifest], list[str]]] = {
+INDEXES: Mapping[str, Callable[[AnyObject], list[str]]] = {
     "key": lambda obj: [str(key_of(obj))],
     "namespace": lambda obj: [key_of(obj).namespace],
     "owners": _by_owner,
@@ -67,11 +81,11 @@ class View(ABC):
         self.now = cluster_info.now
 
     @abstractmethod
-    def serves(self, kind: Kind) -> bool:
+    def serves(self, kind: AnyKind) -> bool:
         """Whether the cluster has this kind's API."""
 
     @abstractmethod
-    def lookup(self, kind: Kind, index: str, value: str) -> Sequence[Manifest]:
+    def lookup(self, kind: Kind[T], index: str, value: str) -> Sequence[T]:
         """The objects under `value` in one of `INDEXES`; none if the kind is not served."""
 
     @abstractmethod
@@ -82,26 +96,30 @@ class View(ABC):
         """For Secrets and ServiceAccounts, which a view of a live cluster fetches by name and never lists."""
         return [self.get(kind, key) for kind, key in references]
 
-    def parse(self, type_: type[Parsed], obj: Manifest) -> Parsed:
+    def parse(self, type_: type[Parsed], obj: AnyObject) -> Parsed:
         """For objects that many plans read, such as runtimes: a view may remember the result."""
         return type_.parse(obj)
 
-    def get(self, kind: Kind, key: Key) -> Manifest | None:
+    def get(self, kind: Kind[T], key: Key) -> T | None:
         return next(iter(self.lookup(kind, "key", str(key))), None)
 
-    def in_namespace(self, kind: Kind, namespace: str = "") -> Sequence[Manifest]:
+    def in_namespace(self, kind: Kind[T], namespace: str = "") -> Sequence[T]:
         """With no namespace, the objects of a cluster-scoped kind."""
         return self.lookup(kind, "namespace", namespace)
 
-    def owned_by(self, kind: Kind, owner: Manifest) -> Sequence[Manifest]:
+    def pods(self, namespace: str, app: str) -> Sequence[TrimmedPod]:
+        """Those with that `app` label, or of that Knative revision."""
+        return self.lookup(TRIMMED_POD, "app", f"{namespace}/{app}")
+
+    def owned_by(self, kind: Kind[T], owner: Object) -> Sequence[T]:
         """The objects that name `owner` in any owner reference, as controller or not."""
         return self.lookup(kind, "owners", owner["metadata"].get("uid", ""))
 
-    def children(self, kind: Kind, owner: Manifest) -> list[Manifest]:
+    def children(self, kind: Kind[T], owner: Object) -> list[T]:
         """The objects that `owner` controls."""
         return [obj for obj in self.owned_by(kind, owner) if is_controlled_by(obj, owner)]
 
-    def child(self, kind: Kind, owner: Manifest, name: str) -> Manifest | None:
+    def child(self, kind: Kind[T], owner: Object, name: str) -> T | None:
         # By owner, which pruning reads anyway: a trigger for each child's name would double the bookkeeping.
         return next((child for child in self.children(kind, owner) if key_of(child).name == name), None)
 
@@ -110,21 +128,21 @@ class StaticView(View):
     """A fixed set of objects. `served` is None when every API is taken to exist."""
 
     def __init__(
-        self, cluster_info: ClusterInfo, objects: Iterable[Manifest], served: Iterable[Kind] | None = None
+        self, cluster_info: ClusterInfo, objects: Iterable[AnyObject], served: Iterable[AnyKind] | None = None
     ) -> None:
         super().__init__(cluster_info)
-        self.objects = list(objects)
+        self.objects: list[Any] = list(objects)
         self._served = None if served is None else frozenset(served)
-        self._index: dict[tuple[str, str, str, str], list[Manifest]] = {}
+        self._index: dict[tuple[str, str, str, str], list[Any]] = {}
         for obj in self.objects:
             for index, values_of in INDEXES.items():
                 for value in values_of(obj):
                     self._index.setdefault((obj["apiVersion"], obj["kind"], index, value), []).append(obj)
 
-    def serves(self, kind: Kind) -> bool:
+    def serves(self, kind: AnyKind) -> bool:
         return self._served is None or kind in self._served
 
-    def lookup(self, kind: Kind, index: str, value: str) -> Sequence[Manifest]:
+    def lookup(self, kind: Kind[T], index: str, value: str) -> Sequence[T]:
         return self._index.get((kind.api_version, kind.name, index, value), ())
 
     def ask(self, query: Query[Answer]) -> None:

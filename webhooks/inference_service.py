@@ -1,53 +1,29 @@
-"""Admission of InferenceServices: defaulting, then validation."""
+"""The mutating webhook of InferenceServices, which fills in their defaults."""
 
 import asyncio
 
-from pydantic import ValidationError
-
-from configmap.decoding import ConfigError
 from serving.api.defaulting import default_service
-from serving.api.inference_service import InferenceService
 from serving.api.local_model import LOCAL_MODEL_CACHE, LOCAL_MODEL_NAMESPACE_CACHE
-from serving.api.problems import errors_in, parse_problems, warnings_in
-from serving.api.validation.service import validate_service
 from serving.context import Context
 from serving.kube.cluster import Cluster
-from serving.kube.objects import Manifest, key_of
-from webhooks.annotations import check_own_annotations
+from serving.kube.objects import Manifest, is_terminating, key_of
 from webhooks.review import Handler, Request, Response, allow, deny, patch
 
 _SYNC_SECONDS = 5
 
 
-def routes(context: Context) -> dict[str, Handler]:
+def service_defaulter(context: Context) -> Handler:
     async def default(request: Request) -> Response:
         config = context.config.current
-        if request.object.get("metadata", {}).get("deletionTimestamp"):
+        if is_terminating(request.object):
             return allow()
         try:
             caches = await _model_caches(context.cluster, request.namespace) if config.local_model.enabled else []
             return patch(request.object, default_service(request.object, config, request.old_object, caches))
-        except ConfigError as error:
-            return deny(str(error))
         except TimeoutError:
             return deny("localModel is enabled, but the local model caches cannot be listed; see the manager's log")
 
-    async def validate(request: Request) -> Response:
-        try:
-            service = InferenceService.parse(request.object)
-            old = InferenceService.parse(request.old_object) if request.old_object else None
-            problems = validate_service(service, context.config.current, old, [check_own_annotations])
-        except ValidationError as error:
-            return deny(parse_problems(error))
-        except ConfigError as error:
-            return deny(str(error))
-        errors, warnings = errors_in(problems), warnings_in(problems)
-        return deny(errors, warnings) if errors else allow(warnings)
-
-    return {
-        "/mutate-serving-kserve-io-v1beta1-inferenceservice": default,
-        "/validate-serving-kserve-io-v1beta1-inferenceservice": validate,
-    }
+    return default
 
 
 async def _model_caches(cluster: Cluster, namespace: str) -> list[Manifest]:

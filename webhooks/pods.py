@@ -5,14 +5,15 @@ from serving.api.labels import SERVICE_LABEL
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
 from serving.context import Context
 from serving.integrations.provisioning import PROVISIONING_REQUEST, consume_booking
+from serving.kube.children import whole
 from serving.kube.fetching import Fetched, run_fetching
 from serving.kube.objects import Key, Manifest, Reference, labels_of
+from serving.plan.pod import mutate_pod
 from serving.render.injection.inputs import InjectionError, Inputs
-from serving.render.injection.pod import mutate_pod
 from webhooks.review import Handler, Request, Response, deny, patch
 
 
-def routes(context: Context) -> dict[str, Handler]:
+def pod_mutator(context: Context) -> Handler:
     cluster = context.cluster
     services = cluster.watch(INFERENCE_SERVICE)
     storage_containers = cluster.watch(CLUSTER_STORAGE_CONTAINER)
@@ -31,7 +32,7 @@ def routes(context: Context) -> dict[str, Handler]:
         except InjectionError as error:
             return deny(str(error))
         if service:
-            consume_booking(mutated, cluster.owned(bookings, service))
+            consume_booking(mutated, filter(None, map(whole, cluster.owned(bookings, service))))
         return patch(pod, mutated)
 
-    return {"/mutate-pods": mutate}
+    return mutate

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
+from configmap.decoding import CONFIG_MAP_NAME
 from salver.connection import cluster_options, run_connected
 from salver.files.writing import to_yaml
-from salver.install.bundle import CONFIG
-from salver.install.installation import FIELD_MANAGER, Installation, Wishes, carry_out, prepare, wait_until_serving
+from salver.install.installation import FIELD_MANAGER, Choices, Installation, carry_out, prepare, wait_until_serving
 from salver.install.options import matching, namespace_option, timeout_option
 from salver.install.waiting import Deadline
 from serving.kube.client import Client
@@ -45,7 +45,7 @@ from serving.kube.client import Client
 @timeout_option
 @cluster_options
 def command(
-    kubeconfig: str | None, context: str | None, dry_run: bool, wait: bool, timeout: int, **wishes: Any
+    kubeconfig: str | None, context: str | None, dry_run: bool, wait: bool, timeout: int, **choices: Any
 ) -> None:
     """Install or upgrade Salver, or put it in KServe's place. No model restarts.
 
@@ -57,7 +57,7 @@ def command(
     """
 
     async def install(client: Client) -> None:
-        installation = await prepare(client, Wishes(**wishes))
+        installation = await prepare(client, Choices(**choices))
         if dry_run:
             _print_objects(installation)
             return
@@ -84,10 +84,10 @@ def _announce(installation: Installation, server: str) -> None:
     if kept := Counter(obj["kind"] for obj in installation.kept if obj["kind"] != "Namespace"):
         click.echo("Keeping " + ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in kept.items()) + ".")
     if installation.config_edits:
-        click.echo(f"Changing {', '.join(installation.config_edits)} in {CONFIG}.")
+        click.echo(f"Changing {', '.join(installation.config_edits)} in {CONFIG_MAP_NAME}.")
 
 
 def _print_objects(installation: Installation) -> None:
     click.echo(to_yaml(installation.apply), nl=False)
     for key, text in installation.config_edits.items():
-        click.echo(f"Not shown: key {key} of {CONFIG} would become {text}", err=True)
+        click.echo(f"Not shown: key {key} of {CONFIG_MAP_NAME} would become {text}", err=True)

@@ -11,10 +11,12 @@ from salver.local.errors import LocalError
 from salver.local.home import Home
 from salver.local.resources import find, pod_label, title_of
 from salver.local.terminal import run_locally
+from serving.api.conditions import Condition
 from serving.kube.client import Client, path_of
 from serving.kube.errors import ApiError
 from serving.kube.kinds import POD
-from serving.kube.objects import Key, Manifest, condition_of, key_of
+from serving.kube.objects import Key, key_of
+from serving.kube.shapes import Pod
 
 _FOREVER = 365 * 24 * 3600
 
@@ -66,7 +68,7 @@ def command(
                 }
                 await asyncio.sleep(1)
         if not (found := await runs()):
-            cause = (condition_of(resource, "Ready") or {}).get("message", "")
+            cause = Condition.of(resource, "Ready").message
             which = f"container {container}" if container else "container"
             raise LocalError(
                 f"{title_of(resource)} has no {which} that has {'been restarted' if previous else 'run'}. {cause}"
@@ -77,7 +79,7 @@ def command(
     run_locally(Home.current(), show)
 
 
-def _runs(pod: Manifest, previous: bool) -> Iterator[_Run]:
+def _runs(pod: Pod, previous: bool) -> Iterator[_Run]:
     for status in (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())):
         if status.get("lastState") or ("waiting" not in status["state"] and not previous):
             yield _Run(key_of(pod), status["name"], status["restartCount"])

@@ -1,5 +1,6 @@
 """`salver predict`: one request to a service, model or graph on the local cluster."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -8,14 +9,17 @@ import click
 import httpx
 
 from salver.commands.options import namespace_option
-from salver.local.endpoint import Endpoint, locate, predict_path
+from salver.local.endpoint import Endpoint, locate, request_path
 from salver.local.errors import LocalError
 from salver.local.home import Home
 from salver.local.resources import find, title_of
 from salver.local.terminal import run_locally
+from serving.api.conditions import Condition
 from serving.api.own_annotations import SAMPLE_REQUEST
+from serving.api.status import ServingObject
 from serving.kube.client import Client
-from serving.kube.objects import Manifest, annotations_of, condition_of
+from serving.kube.objects import annotations_of
+from serving.text import decode_text
 
 
 @click.command()
@@ -36,7 +40,7 @@ def command(name: str, namespace: str | None, data: str | None, headers: tuple[s
     """
     home = Home.current()
 
-    async def look_up(client: Client) -> tuple[Manifest, Endpoint | None]:
+    async def look_up(client: Client) -> tuple[ServingObject, Endpoint | None]:
         resource = await find(client, namespace or client.namespace, name)
         return resource, await locate(client, resource, home)
 
@@ -44,7 +48,7 @@ def command(name: str, namespace: str | None, data: str | None, headers: tuple[s
     if endpoint is None:
         raise LocalError(f"{title_of(resource)} has no route.{_unready(resource)}")
     body = _body(data, resource)
-    url = f"{endpoint.url}/{(path or predict_path(resource, body)).removeprefix('/')}"
+    url = f"{endpoint.url}/{(path or request_path(resource, body)).removeprefix('/')}"
     try:
         sent = httpx.Headers({"Content-Type": "application/json", **endpoint.headers})
         sent.update(dict(map(_header, headers)))
@@ -61,7 +65,7 @@ def command(name: str, namespace: str | None, data: str | None, headers: tuple[s
         raise LocalError(f"{url} answered {answer.status_code} {answer.reason_phrase}.{_unready(resource)}")
 
 
-def _body(data: str | None, resource: Manifest) -> bytes:
+def _body(data: str | None, resource: ServingObject) -> bytes:
     if data is None:
         if not (sample := annotations_of(resource).get(SAMPLE_REQUEST)):
             raise click.UsageError(f"give the request with --data; {title_of(resource)} has no {SAMPLE_REQUEST}.")
@@ -73,9 +77,11 @@ def _body(data: str | None, resource: Manifest) -> bytes:
     except OSError as error:
         raise LocalError(f"cannot read {data[1:]}: {error.strerror}") from error
     # Windows tools save JSON with a byte order mark, or as UTF-16, and servers take neither.
-    if contents.startswith((b"\xff\xfe{\0", b"\xfe\xff\0{")):
-        return contents.decode("utf-16", "replace").encode()
-    return contents.removeprefix(b"\xef\xbb\xbf")
+    try:
+        json.loads(text := decode_text(contents))
+    except (ValueError, RecursionError):
+        return contents  # An image or a tensor is sent as it is.
+    return text.encode()
 
 
 def _header(text: str) -> tuple[str, str]:
@@ -85,8 +91,6 @@ def _header(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def _unready(resource: Manifest) -> str:
-    ready = condition_of(resource, "Ready") or {}
-    return (
-        "" if ready.get("status") == "True" else f" It is not Ready: {ready.get('message') or ready.get('reason', '')}"
-    )
+def _unready(resource: ServingObject) -> str:
+    ready = Condition.of(resource, "Ready")
+    return "" if ready.is_true else f" It is not Ready: {ready.message or ready.reason}"

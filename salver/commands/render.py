@@ -6,12 +6,13 @@ import click
 
 from salver.commands.options import echo_json, file_options, named_files, namespace_option, output_option, read_files
 from salver.files.writing import to_yaml
-from salver.preview.children import PARENT_KINDS, render_parent
+from salver.kinds import PARENTS
+from salver.preview.children import render_parent
 from salver.preview.findings import Finding
 from salver.preview.offline import apply_offline
 from salver.preview.report import echo_findings, with_option
 from serving.api.problems import Problem
-from serving.kube.objects import Manifest
+from serving.kube.objects import AnyObject
 
 
 @click.command()
@@ -40,10 +41,10 @@ def command(
     documents = read_files(named_files(filenames, arguments), recursive=recursive)
     cluster = apply_offline(documents, read_files(existing, recursive=recursive), namespace or "default")
     view, findings = cluster.view(), cluster.findings
-    objects: dict[tuple[str, ...], Manifest] = {}
+    objects: dict[tuple[str, ...], AnyObject] = {}
     for admitted in cluster.admitted:
-        if admitted.kind in PARENT_KINDS:
-            rendering = render_parent(admitted.object, view)
+        if admitted.kind in PARENTS:
+            rendering = render_parent(admitted.as_stored, view)
             findings += [Finding.of(admitted.document, Problem("", failure)) for failure in rendering.failures]
             for obj in rendering.objects:
                 identity = (obj["apiVersion"], obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"])

@@ -11,8 +11,9 @@ from salver import rollouts
 from salver.commands.options import Command, echo_json, namespace_option, output_option, paint
 from salver.connection import cluster_options, run_connected
 from serving.api.inference_service import INFERENCE_SERVICE
+from serving.api.status import ServingObject
 from serving.kube.client import Client
-from serving.kube.objects import Key, Manifest
+from serving.kube.objects import Key
 
 _EXIT_CODES = {"Complete": 0, "Aborted": 1, "InProgress": 3}
 _COLOURS = {"Complete": "green", "Aborted": "red", "InProgress": "yellow"}
@@ -91,7 +92,7 @@ def abort(name: str, namespace: str | None, kubeconfig: str | None, context: str
 
 
 def _decide(
-    verdict: Callable[[Client, Manifest], Awaitable[list[str]]],
+    verdict: Callable[[Client, ServingObject], Awaitable[list[str]]],
     done: str,
     key: Key,
     kubeconfig: str | None,
@@ -111,7 +112,7 @@ def _decide(
         click.echo(f"{done.capitalize()} {', '.join(revisions)}.")
 
 
-async def _service(client: Client, name: str, namespace: str | None) -> Manifest:
+async def _service(client: Client, name: str, namespace: str | None) -> ServingObject:
     key = Key(namespace or client.namespace, name)
     if (service := await client.get(INFERENCE_SERVICE, key)) is None:
         raise click.ClickException(f"There is no InferenceService {name} in the namespace {key.namespace}.")

@@ -13,8 +13,10 @@ from salver.local.home import Home, loopback_url
 from salver.local.lifecycle import why_stopped
 from salver.local.resources import list_all
 from salver.local.terminal import run_locally
+from serving.api.conditions import Condition
+from serving.api.status import ServingObject
 from serving.kube.client import Client
-from serving.kube.objects import Manifest, condition_of, key_of
+from serving.kube.objects import Manifest, key_of
 
 
 @click.command()
@@ -51,14 +53,14 @@ def _status(home: Home) -> Manifest:
     }
 
 
-async def _row(client: Client, home: Home, resource: Manifest) -> Manifest:
-    ready = condition_of(resource, "Ready") or {}
+async def _row(client: Client, home: Home, resource: ServingObject) -> Manifest:
+    ready = Condition.of(resource, "Ready")
     endpoint = await locate(client, resource, home)
     return {
         "kind": resource["kind"],
         **key_of(resource)._asdict(),
-        "ready": ready.get("status", "Unknown"),
-        "message": ready.get("message") or ready.get("reason") or "",
+        "ready": ready.status,
+        "message": ready.message or ready.reason,
         "url": endpoint.url if endpoint else "",
         "host": (endpoint.host if endpoint else None) or "",
     }

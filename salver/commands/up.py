@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import click
 
@@ -27,8 +28,9 @@ from salver.local.resources import KINDS, list_all, title_of
 from salver.local.terminal import progress_line, run_locally
 from salver.local.waiting import NotReady, wait_until_ready
 from serving.api.inference_service import is_stopped
+from serving.api.status import ServingObject
 from serving.kube.client import Client
-from serving.kube.objects import Manifest, annotations_of, key_of
+from serving.kube.objects import annotations_of, key_of
 from serving.yaml.position import FileError
 
 _PACKAGED_EXAMPLES = Path(__file__).parents[1] / "_examples"
@@ -90,7 +92,7 @@ def command(
     async def deploy(client: Client, show: Callable[[str], None]) -> list[str]:
         await set_capacity(client, capacity)
         applied = await apply_all(client, _localized(documents, home, python), namespace or client.namespace)
-        resources = [obj for obj in applied if any(kind.describes(obj) for kind in KINDS)]
+        resources = [cast(ServingObject, obj) for obj in applied if any(kind.describes(obj) for kind in KINDS)]
         try:
             resources = await wait_until_ready(
                 client, home, resources if documents else await list_all(client), timeout, show
@@ -158,7 +160,7 @@ def _interrupted(home: Home, was_running: bool) -> None:
     sys.exit(128 + signal.SIGINT)
 
 
-async def _describe(client: Client, home: Home, resource: Manifest) -> str:
+async def _describe(client: Client, home: Home, resource: ServingObject) -> str:
     if is_stopped(annotations_of(resource)):
         return f"{title_of(resource)} is stopped.\n"
     if (endpoint := await locate(client, resource, home)) is None:

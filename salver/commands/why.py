@@ -14,12 +14,13 @@ from salver.why.chain import Chain, State
 from salver.why.explain import explain
 from salver.why.fetch import gather_facts
 from salver.why.text import format_chain
+from serving.api.status import ServingObject
 from serving.kube.client import Client
-from serving.kube.objects import Manifest, key_of
+from serving.kube.objects import key_of
 
 
 def _complete_name(context: click.Context, parameter: click.Parameter, incomplete: str) -> list[CompletionItem]:
-    async def resources(client: Client) -> list[Manifest]:
+    async def resources(client: Client) -> list[ServingObject]:
         namespace = context.params.get("namespace") or client.namespace
         return [resource for kind in KINDS for resource in await client.list(kind, namespace)]
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from typing import Any
 
 import msgspec
 
@@ -10,6 +11,7 @@ from graph.api import INFERENCE_GRAPH
 from salver.console.overview import overview
 from salver.local.endpoint import gateway_port_of, with_port
 from serving.api.inference_service import INFERENCE_SERVICE
+from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden, KubeError
 from serving.kube.informer import Informer
@@ -27,7 +29,7 @@ class Feed:
     def __init__(self, client: Client, namespace: str | None) -> None:
         self._client = client
         self._namespace = namespace
-        self._informers = [
+        self._informers: list[Informer[ServingObject]] = [
             Informer(client, kind, namespaces=[namespace] if namespace else [], optional=True) for kind in KINDS
         ]
         self._outage = ""
@@ -92,7 +94,7 @@ class Feed:
             }
         )
 
-    def _absence(self, informer: Informer) -> str:
+    def _absence(self, informer: Informer[Any]) -> str:
         if isinstance(informer.last_error, Forbidden):
             where = f"in namespace {self._namespace}" if self._namespace else "across all namespaces"
             return f"You may not list {informer.kind.plural} {where}, so none are shown."

@@ -7,8 +7,9 @@ from configmap.quantity import parse_quantity
 from graph.api import InferenceGraph
 from serving.api.conditions import Condition
 from serving.api.inference_service import InferenceService, is_stopped
+from serving.api.status import InferenceServiceStatus, ServingObject
 from serving.diagnosis.pods import DOWNLOADING
-from serving.kube.objects import Key, Manifest, annotations_of, condition_of, key_of, labels_of
+from serving.kube.objects import Key, Manifest, annotations_of, key_of, labels_of
 from serving.pod.termination import redact
 from serving.trained_model.api import ALLOCATED_LABEL
 from serving.trained_model.model_config import memory_limit
@@ -17,7 +18,9 @@ from serving.trained_model.model_config import memory_limit
 _ON_ITS_WAY = (DOWNLOADING, "Starting", "Loading", "MinimumReplicasUnavailable", "SchedulingGated")
 
 
-def overview(services: Iterable[Manifest], models: Iterable[Manifest], graphs: Iterable[Manifest]) -> list[Manifest]:
+def overview(
+    services: Iterable[ServingObject], models: Iterable[ServingObject], graphs: Iterable[ServingObject]
+) -> list[Manifest]:
     """Graphs first, then each service followed by its models, then any model whose parent is gone."""
     by_parent: dict[Key, list[Manifest]] = defaultdict(list)
     for model in map(_model, sorted(models, key=key_of)):
@@ -29,7 +32,7 @@ def overview(services: Iterable[Manifest], models: Iterable[Manifest], graphs: I
     return entries + [model for orphans in by_parent.values() for model in orphans]
 
 
-def traffic_split(status: Manifest) -> list[Manifest]:
+def traffic_split(status: InferenceServiceStatus) -> list[Manifest]:
     """The predictor's revisions or canaries, and the percentage of requests that each gets."""
     targets = ((status.get("components") or {}).get("predictor") or {}).get("traffic") or ()
     shares = [
@@ -40,7 +43,7 @@ def traffic_split(status: Manifest) -> list[Manifest]:
         }
         for target in targets
     ]
-    canaries = [
+    canaries: list[Manifest] = [
         {"name": canary.get("name", ""), "role": "canary", "percent": canary.get("trafficPercent") or 0}
         for canary in status.get("canaryStatuses") or ()
     ]
@@ -48,7 +51,7 @@ def traffic_split(status: Manifest) -> list[Manifest]:
     return shares or [{"name": "predictor", "role": "stable", "percent": rest}, *canaries]
 
 
-def _entry(resource: Manifest, **own: object) -> Manifest:
+def _entry(resource: ServingObject, **own: object) -> Manifest:
     metadata, status = resource["metadata"], resource.get("status") or {}
     return {
         "kind": resource["kind"],
@@ -56,15 +59,15 @@ def _entry(resource: Manifest, **own: object) -> Manifest:
         "name": metadata["name"],
         "version": metadata["resourceVersion"],
         "state": _state(resource),
-        "reason": (condition_of(resource, "Ready") or {}).get("reason", ""),
+        "reason": Condition.of(resource, "Ready").reason,
         "url": status.get("url", ""),
         "mode": status.get("deploymentMode", ""),
         **own,
     }
 
 
-def _state(resource: Manifest) -> str:
-    ready = Condition.from_json(condition_of(resource, "Ready") or {})
+def _state(resource: ServingObject) -> str:
+    ready = Condition.of(resource, "Ready")
     if is_stopped(annotations_of(resource)):
         return "stopped"
     if ready.is_true:
@@ -72,7 +75,7 @@ def _state(resource: Manifest) -> str:
     return "waiting" if ready.status == "Unknown" or ready.reason in _ON_ITS_WAY else "broken"
 
 
-def _service(manifest: Manifest, models: Sequence[Manifest]) -> Manifest:
+def _service(manifest: ServingObject, models: Sequence[Manifest]) -> Manifest:
     service = InferenceService.parse(manifest)
     predictor = service.spec.predictor
     memory = {"limit": int(memory_limit(predictor)), "used": sum(each["memory"] for each in models if each["placed"])}
@@ -86,7 +89,7 @@ def _service(manifest: Manifest, models: Sequence[Manifest]) -> Manifest:
     )
 
 
-def _model(manifest: Manifest) -> Manifest:
+def _model(manifest: ServingObject) -> Manifest:
     spec = manifest.get("spec") or {}
     source = spec.get("model") or {}
     try:
@@ -103,7 +106,7 @@ def _model(manifest: Manifest) -> Manifest:
     )
 
 
-def _graph(manifest: Manifest) -> Manifest:
+def _graph(manifest: ServingObject) -> Manifest:
     nodes = {
         name: {
             "routerType": node.router_type,

@@ -6,12 +6,13 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
-from salver.local.endpoint import Endpoint, gateway_port_of, locate, predict_path
+from salver.local.endpoint import Endpoint, gateway_port_of, locate, request_path
 from salver.local.home import Home
 from salver.local.ports import LOOPBACK
 from salver.local.resources import host_of
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.own_annotations import SAMPLE_REQUEST
+from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.objects import Manifest, annotations_of, key_of
 from serving.trained_model.api import TRAINED_MODEL
@@ -28,16 +29,16 @@ class PredictError(Exception):
     """No answer came."""
 
 
-async def sample_request(client: Client, resource: Manifest) -> Manifest:
+async def sample_request(client: Client, resource: ServingObject) -> Manifest:
     """What the box starts with: the resource's own sample, or else the shape of a request in its protocol."""
     body = annotations_of(resource).get(SAMPLE_REQUEST, "").strip()
-    path = predict_path(resource, body.encode())
+    path = request_path(resource, body.encode())
     endpoint = await _endpoint(client, resource)
     body = body or (_V2_SAMPLE if path.startswith("/v2/") else _V1_SAMPLE)
     return {"url": endpoint.url if endpoint else "", "path": path, "body": body}
 
 
-async def predict(client: Client, resource: Manifest, path: str, body: bytes) -> Manifest:
+async def predict(client: Client, resource: ServingObject, path: str, body: bytes) -> Manifest:
     """Raises PredictError. The user's cluster credentials are never sent along."""
     if (endpoint := await _endpoint(client, resource)) is None:
         raise PredictError(f"{resource['kind']} {key_of(resource).name} has no URL yet.")
@@ -65,10 +66,10 @@ async def predict(client: Client, resource: Manifest, path: str, body: bytes) ->
     }
 
 
-async def _endpoint(client: Client, resource: Manifest) -> Endpoint | None:
+async def _endpoint(client: Client, resource: ServingObject) -> Endpoint | None:
     """The local gateway on the local cluster, and elsewhere the URL in the status, as any caller would use."""
     if gateway_port_of(client):
         return await locate(client, resource, Home.current())
     host = await client.get(INFERENCE_SERVICE, host_of(resource)) if TRAINED_MODEL.describes(resource) else resource
-    url = ((host or {}).get("status") or {}).get("url")
+    url = host.get("status", {}).get("url") if host else None
     return Endpoint(url.removesuffix("/")) if url else None

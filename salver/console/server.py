@@ -13,9 +13,10 @@ from salver.console.guard import add_protective_headers, refuse_other_sites
 from salver.console.predict import MAX_BODY, PredictError, predict, sample_request
 from salver.why.explain import explain
 from salver.why.fetch import gather_facts
+from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.errors import KubeError
-from serving.kube.objects import Key, Manifest
+from serving.kube.objects import Key
 
 _STATIC = Path(__file__).with_name("static")
 _RESOURCE = "/api/{kind}/{namespace}/{name}"
@@ -91,7 +92,7 @@ class _Routes:
             raise web.HTTPBadRequest(text="The path must start with / and have no . or .. in it.")
         return web.json_response(await predict(self._client, await self._resource(request), path, await request.read()))
 
-    async def _resource(self, request: web.Request) -> Manifest:
+    async def _resource(self, request: web.Request) -> ServingObject:
         match = request.match_info
         kind = next((kind for kind in KINDS if kind.name == match["kind"]), None)
         key = Key(match["namespace"], match["name"])

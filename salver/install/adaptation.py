@@ -3,11 +3,13 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import cast
 
 from salver.install.bundle import CONFINED, MANAGER, PART_OF, RUNTIME_KINDS, Options, describe
 from salver.install.discovery import is_salver, main_container
 from salver.install.errors import InstallError
 from serving.kube.objects import Manifest, annotations_of, labels_of
+from serving.kube.shapes import Deployment
 
 _CERTIFICATES = "/tmp/k8s-webhook-server/serving-certs"
 _CERTIFICATE_SECRET = "kserve-webhook-server-cert"
@@ -96,7 +98,7 @@ def _inherit_deployment(deployment: Manifest, live: Manifest | None, existing: E
         deployment["spec"]["selector"] = live["spec"]["selector"]  # It is immutable, and Kubeflow's has more labels.
         _inherit_pod(deployment["spec"]["template"], live["spec"]["template"])
         _inherit_container(main_container(deployment), main_container(live))
-        if not is_manager or is_salver(live):
+        if not is_manager or is_salver(cast(Deployment, live)):
             deployment["spec"]["replicas"] = live["spec"]["replicas"] or deployment["spec"]["replicas"]
             main_container(deployment)["resources"] = main_container(live).get("resources", {})
     if is_manager and (volume := _certificate_volume(live, existing)):

@@ -6,21 +6,22 @@ from functools import partial
 
 from configmap.modes import DeploymentMode, parse_mode
 from salver.install.removed_fields import removed_from_template
+from salver.kinds import PARENTS, parent_kind_of
 from salver.preview.changes import Change, compare_with_live
-from salver.preview.children import PARENT_KINDS, has_pods, plan_parent, render_parent
+from salver.preview.children import has_pods, plan_parent, render_parent
 from salver.preview.snapshot import LiveView, Snapshot
+from serving.api.status import ServingObject
+from serving.integrations.knative import KNATIVE_SERVICE, KNATIVE_VISIBILITY
 from serving.kube.fetching import run_fetching
-from serving.kube.objects import Manifest, is_terminating, key_of, labels_of
-from serving.plan.registry import CHILD_KINDS, kind_of
+from serving.kube.objects import AnyObject, is_terminating, key_of, labels_of
+from serving.plan.registry import ROUTE_KINDS, kind_of
 from serving.render.exposure import CLUSTER_LOCAL
-from serving.render.istio_match import MESH
-from serving.render.knative_service import KNATIVE_VISIBILITY
 from serving.view import View
 
 
 @dataclass(frozen=True)
 class Impact:
-    parent: Manifest
+    parent: ServingObject
     changes: list[Change] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     modes: tuple[DeploymentMode, DeploymentMode] | None = None
@@ -45,14 +46,14 @@ async def assess(snapshot: Snapshot) -> list[Impact]:
     return impacts
 
 
-async def parents_in(snapshot: Snapshot) -> list[Manifest]:
-    found = [parent for kind in PARENT_KINDS for parent in await snapshot.list(kind, "")]
+async def parents_in(snapshot: Snapshot) -> list[ServingObject]:
+    found = [parent for kind in PARENTS for parent in await snapshot.list(kind, "")]
     return [parent for parent in found if not is_terminating(parent)]
 
 
-def impact_on(parent: Manifest, view: View) -> Impact:
+def impact_on(parent: ServingObject, view: View) -> Impact:
     plan = plan_parent(parent, view)
-    live = [child for kind in CHILD_KINDS for child in view.children(kind, parent)]
+    live = [child for kind in parent_kind_of(parent).children for child in view.children(kind, parent)]
     changes = {(kind_of(change.object), change.key): change for change in compare_with_live(parent, view).changes}
     for child in filter(has_pods, plan.children):
         name = (kind_of(child), key_of(child))
@@ -73,26 +74,15 @@ def impact_on(parent: Manifest, view: View) -> Impact:
     )
 
 
-def _mode_of(children: Iterable[Manifest]) -> DeploymentMode | None:
+def _mode_of(children: Iterable[AnyObject]) -> DeploymentMode | None:
     kinds = {child["kind"] for child in children if has_pods(child)}
     return DeploymentMode.KNATIVE if "Service" in kinds else DeploymentMode.STANDARD if kinds else None
 
 
-def _public_addresses(children: Iterable[Manifest], view: View) -> Iterator[str]:
+def _public_addresses(children: Iterable[AnyObject], view: View) -> Iterator[str]:
     """A host counts again on another kind of route, since another gateway may be open to other callers."""
     for child in children:
-        kind, spec = child["kind"], child.get("spec") or {}
-        hosts = []
-        if kind == "Ingress":
-            hosts = [
-                rule.get("host", "*") + path.get("path", "").removesuffix("/")
-                for rule in spec.get("rules") or ()
-                for path in rule.get("http", {}).get("paths", ())
-            ]
-        elif kind == "HTTPRoute":
-            hosts = spec.get("hostnames") or ["*"]
-        elif kind == "VirtualService" and set(spec.get("gateways") or ()) - {MESH, view.config.ingress.local_gateway}:
-            hosts = [host for host in spec["hosts"] if not host.endswith(f".svc.{view.cluster_info.cluster_domain}")]
-        elif kind == "Service" and has_pods(child) and labels_of(child).get(KNATIVE_VISIBILITY) != CLUSTER_LOCAL:
-            kind, hosts = "Knative Service", [key_of(child).name]
-        yield from (f"{host} ({kind})" for host in hosts)
+        if router := ROUTE_KINDS.get(kind_of(child)):
+            yield from (f"{host} ({child['kind']})" for host in router.hosts(child, view))
+        elif KNATIVE_SERVICE.describes(child) and labels_of(child).get(KNATIVE_VISIBILITY) != CLUSTER_LOCAL:
+            yield f"{key_of(child).name} (Knative Service)"

@@ -7,11 +7,10 @@ from importlib.metadata import version
 
 from salver import manifests
 from serving.kube import kinds
-from serving.kube.objects import Kind, Manifest
+from serving.kube.objects import AnyKind, AnyObject, Kind, Manifest
 
 MANAGER = "kserve-controller-manager"
 MANAGER_ACCOUNT = "salver-manager"
-CONFIG = "inferenceservice-config"
 PART_OF = {"app.kubernetes.io/part-of": "salver"}
 CONFINED = "--namespaces=$(POD_NAMESPACE)"
 
@@ -58,14 +57,14 @@ def bundle(options: Options) -> list[Manifest]:
     return objects
 
 
-def kind_of(obj: Manifest) -> Kind:
+def kind_of(obj: Manifest) -> AnyKind:
     """The kind of an object in the bundle. All of them have regular plurals."""
     name = obj["kind"]
     plural = re.sub("(?<![aeiou])ys$", "ies", f"{name.lower()}s")
     return Kind(obj["apiVersion"], name, plural, namespaced="namespace" in obj["metadata"])
 
 
-def describe(obj: Manifest) -> str:
+def describe(obj: AnyObject) -> str:
     metadata = obj["metadata"]
     return f"{obj['kind']} {'/'.join(filter(None, (metadata.get('namespace'), metadata['name'])))}"
 

@@ -2,29 +2,33 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from configmap.decoding import CONFIG_MAP_NAME
 from salver import manifests
 from salver.install import discovery, waiting
 from salver.install.adaptation import Existing, adapt, config_edits, is_ours
 from salver.install.backup import render_backup
-from salver.install.bundle import CONFIG, CONFINED, MANAGER, PART_OF, Options, bundle, describe, kind_of
+from salver.install.bundle import CONFINED, MANAGER, PART_OF, Options, bundle, describe, kind_of
 from salver.install.errors import InstallError
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME
+from serving.api.status import ServingObject
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.errors import ApiError, Conflict, NotFound
 from serving.kube.handover import hand_over
-from serving.kube.objects import Key, Manifest, key_of
+from serving.kube.objects import AnyObject, Key, Manifest, key_of
+from serving.kube.shapes import Deployment
 
 FIELD_MANAGER = "salver-install"
 _OLDEST_KUBERNETES = (1, 30)  # For a webhook's matchConditions and a container's preStop sleep.
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Choices:
     """What the user asked for. None means as it is installed now, or else the default."""
 
     namespace: str | None = None
@@ -39,7 +43,7 @@ class Wishes:
 @dataclass(frozen=True)
 class Installation:
     options: Options
-    manager: Manifest | None
+    manager: Deployment | None
     """The Deployment that runs now, KServe's or Salver's."""
     apply: list[Manifest]
     kept: list[Manifest]
@@ -52,13 +56,13 @@ class Installation:
         return self.manager is not None and not discovery.is_salver(self.manager)
 
 
-async def prepare(client: Client, wishes: Wishes) -> Installation:
+async def prepare(client: Client, choices: Choices) -> Installation:
     """Read the cluster and decide. Nothing is written, so a refusal leaves no trace."""
     await _refuse_old_kubernetes(client)
-    namespace = wishes.namespace or await discovery.find_namespace(client) or Options.namespace
+    namespace = choices.namespace or await discovery.find_namespace(client) or Options.namespace
     await discovery.refuse_other_managers(client, namespace)
     manager = await client.get(kinds.DEPLOYMENT, Key(namespace, MANAGER))
-    options = _resolve(wishes, namespace, manager)
+    options = _resolve(choices, namespace, manager)
     services = await discovery.list_if_served(client, INFERENCE_SERVICE)
     if options.single_namespace:
         _refuse_services_elsewhere(services, namespace)
@@ -72,14 +76,14 @@ async def prepare(client: Client, wishes: Wishes) -> Installation:
     runtimes = await discovery.list_if_served(client, CLUSTER_SERVING_RUNTIME)
     existing = Existing({describe(obj): obj for obj in live}, bool(services) or not all(map(is_ours, runtimes)))
 
-    shipped_config = next(obj for obj in objects if obj["metadata"]["name"] == CONFIG)
+    shipped_config = next(obj for obj in objects if obj["metadata"]["name"] == CONFIG_MAP_NAME)
     config = existing.counterpart(shipped_config)
     if services and not config:
         await _refuse_losing_settings(client, namespace)
     if manager is None:
         _refuse_foreign_certificate(existing, namespace)
-    edits = config_edits(shipped_config, config, options, update_runtimes=wishes.update_runtimes) if config else {}
-    apply = adapt(objects, existing, options, update_runtimes=wishes.update_runtimes)
+    edits = config_edits(shipped_config, config, options, update_runtimes=choices.update_runtimes) if config else {}
+    apply = adapt(objects, existing, options, update_runtimes=choices.update_runtimes)
     applied = set(map(describe, apply))
     if manager and not discovery.is_salver(manager):
         apply.insert(0, render_backup(namespace, live))
@@ -105,12 +109,12 @@ async def carry_out(client: Client, installation: Installation, deadline: waitin
         if kinds.CUSTOM_RESOURCE_DEFINITION.describes(obj):
             await deadline.until_clear(partial(waiting.crd_obstacle, client, obj["metadata"]["name"]))
     if installation.config_edits:
-        await client.patch(kinds.CONFIG_MAP, Key(namespace, CONFIG), {"data": installation.config_edits})
+        await client.patch(kinds.CONFIG_MAP, Key(namespace, CONFIG_MAP_NAME), {"data": installation.config_edits})
     for obj in installation.delete:
         await client.delete(kind_of(obj), key_of(obj))
 
 
-async def wait_until_serving(client: Client, objects: list[Manifest], deadline: waiting.Deadline) -> None:
+async def wait_until_serving(client: Client, objects: Sequence[AnyObject], deadline: waiting.Deadline) -> None:
     """Until the Deployments among `objects` have rolled out, one of their managers leads and admission works."""
     deployments = [key_of(obj) for obj in objects if kinds.DEPLOYMENT.describes(obj)]
     for key in deployments:
@@ -125,17 +129,17 @@ async def find_live(client: Client, objects: list[Manifest]) -> list[Manifest]:
     return [obj for obj in await asyncio.gather(*(client.get(kind_of(obj), key_of(obj)) for obj in objects)) if obj]
 
 
-def _resolve(wishes: Wishes, namespace: str, manager: Manifest | None) -> Options:
+def _resolve(choices: Choices, namespace: str, manager: Deployment | None) -> Options:
     container = discovery.main_container(manager) if manager and discovery.is_salver(manager) else {}
     installed_from = re.match(r"(.+)/manager[:@]", container.get("image", ""))
     confined = CONFINED in container.get("args", ())
     return Options(
         namespace=namespace,
-        registry=wishes.registry or (installed_from[1] if installed_from else Options.registry),
-        tag=wishes.tag or Options.tag,
-        single_namespace=confined if wishes.single_namespace is None else wishes.single_namespace,
-        restricted=wishes.restricted,
-        istio_gateway=wishes.istio_gateway,
+        registry=choices.registry or (installed_from[1] if installed_from else Options.registry),
+        tag=choices.tag or Options.tag,
+        single_namespace=confined if choices.single_namespace is None else choices.single_namespace,
+        restricted=choices.restricted,
+        istio_gateway=choices.istio_gateway,
     )
 
 
@@ -187,7 +191,7 @@ async def _refuse_without_istio(client: Client, objects: list[Manifest]) -> None
 
 
 async def _refuse_losing_settings(client: Client, namespace: str) -> None:
-    for config in await client.list(kinds.CONFIG_MAP, fields=f"metadata.name={CONFIG}"):
+    for config in await client.list(kinds.CONFIG_MAP, fields=f"metadata.name={CONFIG_MAP_NAME}"):
         raise InstallError(
             f"the models were made from {describe(config)}, and other settings could restart them. "
             f"Install in that namespace, or copy it to {namespace} first."
@@ -202,7 +206,7 @@ def _refuse_foreign_certificate(existing: Existing, namespace: str) -> None:
         )
 
 
-def _refuse_services_elsewhere(services: list[Manifest], namespace: str) -> None:
+def _refuse_services_elsewhere(services: list[ServingObject], namespace: str) -> None:
     if elsewhere := sorted({key_of(service).namespace for service in services} - {namespace}):
         raise InstallError(
             f"an install confined to {namespace} would abandon the InferenceServices in {', '.join(elsewhere[:10])}"

@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from serving.context import SERVING_OWNERSHIP
+from salver.kinds import OWNERSHIP
 from serving.kube.client import FIELD_MANAGER
 from serving.kube.handover import hand_over
 from serving.kube.objects import Manifest
@@ -25,7 +25,7 @@ _DEFAULTED = {
 
 def removed_from_template(live: Manifest, child: Manifest) -> list[str]:
     """Their paths."""
-    entries = hand_over(live, child, FIELD_MANAGER, SERVING_OWNERSHIP.is_predecessor)
+    entries = hand_over(live, child, FIELD_MANAGER, OWNERSHIP.is_predecessor)
     owned = entries[0]["fieldsV1"].get("f:spec", {}).get("f:template", {}) if entries else {}
     return list(_removed(owned, live["spec"]["template"], child["spec"]["template"], "spec.template"))
 

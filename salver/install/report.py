@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from configmap.config import load_config
+from configmap.decoding import CONFIG_MAP_NAME
 from salver import manifests
 from salver.install import discovery
 from salver.install.assessment import Impact, assess
-from salver.install.bundle import CONFIG, WEBHOOK_KINDS, Options, bundle, describe
+from salver.install.bundle import WEBHOOK_KINDS, Options, bundle, describe
 from salver.install.errors import InstallError
 from salver.install.install_tools import protection_steps
 from salver.install.installation import find_live
@@ -20,15 +21,16 @@ from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.objects import Key, Kind, Manifest, key_of
+from serving.kube.shapes import Deployment
 
-_ISSUER = Kind("cert-manager.io/v1", "Issuer", "issuers")
-_CERTIFICATE = Kind("cert-manager.io/v1", "Certificate", "certificates")
+_ISSUER: Kind[Manifest] = Kind("cert-manager.io/v1", "Issuer", "issuers")
+_CERTIFICATE: Kind[Manifest] = Kind("cert-manager.io/v1", "Certificate", "certificates")
 _SHARED = ("Namespace", "ConfigMap", "Deployment", "Service", *(kind.name for kind in WEBHOOK_KINDS))
 
 
 @dataclass(frozen=True)
 class MigrationReport:
-    manager: Manifest
+    manager: Deployment
     impacts: list[Impact]
     problems: list[str]
     """What is wrong with the cluster as a whole, or could not be read."""
@@ -63,9 +65,11 @@ class MigrationReport:
 async def build_report(client: Client, namespace: str | None) -> MigrationReport:
     manager = await discovery.find_manager(client, namespace)
     namespace = key_of(manager).namespace
-    config = await client.get(kinds.CONFIG_MAP, Key(namespace, CONFIG))
+    config = await client.get(kinds.CONFIG_MAP, Key(namespace, CONFIG_MAP_NAME))
     if config is None:
-        raise InstallError(f"there is no ConfigMap {CONFIG} in namespace {namespace}, so no manager can be running")
+        raise InstallError(
+            f"there is no ConfigMap {CONFIG_MAP_NAME} in namespace {namespace}, so no manager can be running"
+        )
     snapshot = await Snapshot.take(client, namespace, assumed=(), whole=True)
     impacts = await assess(snapshot)
     problems = [f"Salver would not accept {error}" for error in load_config(config.get("data") or {})[1]]

@@ -9,25 +9,30 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from configmap.config import load_config
+from configmap.decoding import CONFIG_MAP_NAME
 from salver import rollouts
 from salver.install import discovery, scaled_to_zero
 from salver.install.assessment import Impact, assess, parents_in
 from salver.install.backup import BACKUP, read_backup, restore
-from salver.install.bundle import CONFIG, describe
+from salver.install.bundle import describe
 from salver.install.errors import InstallError
 from salver.install.installation import wait_until_serving
 from salver.install.removal import find_control_plane, remove
 from salver.install.report import impact_lines
 from salver.install.waiting import Deadline, Say
+from salver.kinds import parent_kind_of
 from salver.preview.children import plan_parent
 from salver.preview.snapshot import LiveView, Snapshot
+from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.own_annotations import OWN_PREFIX
+from serving.api.status import ServingObject
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.drift import DIGEST_ANNOTATION
 from serving.kube.fetching import run_fetching
-from serving.kube.objects import Key, Manifest, annotations_of, condition_of, is_ready, key_of
+from serving.kube.objects import Key, Manifest, Object, annotations_of, condition_of, is_ready, key_of
+from serving.kube.shapes import Deployment, data_of
 from serving.plan.registry import kind_of
 from serving.plan.rollout import ROLLED_OUT
 from serving.scale_to_zero.restore import restore_services
@@ -41,12 +46,12 @@ _UNPROVEN = ("Aborted", "RolledBack", "CanaryNotReady")
 
 @dataclass(frozen=True)
 class Revert:
-    manager: Manifest
+    manager: Deployment
     settings: str | None
     """The `salver` key."""
     kserve: list[Manifest] | None
     """What `salver install` replaced, if it did."""
-    unsettled: list[Manifest]
+    unsettled: list[ServingObject]
     sleeping: list[Key]
     impacts: list[Impact]
 
@@ -61,11 +66,11 @@ class Revert:
 
     def lines(self) -> Iterator[str]:
         for service in self.unsettled:
-            yield f"{describe(service)}: its new revision gets all the traffic. {_rollout_of(service)['message']}"
+            yield f"{describe(service)}: its new revision gets all the traffic. {_rollout_of(service).message}"
         if self.sleeping:
             yield f"These keep at least one pod from now on: {scaled_to_zero.some_of(self.sleeping)}."
         if self.settings is not None:
-            yield f"The `salver` key of {CONFIG} is renamed `{SET_ASIDE}`, so its routing and hardening end."
+            yield f"The `salver` key of {CONFIG_MAP_NAME} is renamed `{SET_ASIDE}`, so its routing and hardening end."
         yield from impact_lines(self.impacts)
         if marked := [describe(each.parent) for each in self.impacts if _has_our_settings(each.parent)]:
             yield f"But KServe copies `{OWN_PREFIX}` annotations into pod templates, so it will restart these"
@@ -86,10 +91,8 @@ async def prepare(client: Client, namespace: str | None) -> Revert:
         await assess(await _as_on_kserve(client, namespace)),
     )
     # With no manager there is no webhook either, so the user could not mend the spec if we insisted.
-    if revert.salver_runs and (
-        unfit := [each for each in revert.unsettled if _rollout_of(each).get("reason") in _UNPROVEN]
-    ):
-        causes = "".join(f"\n  {describe(each)}: {_rollout_of(each)['message']}" for each in unfit)
+    if revert.salver_runs and (unfit := [each for each in revert.unsettled if _rollout_of(each).reason in _UNPROVEN]):
+        causes = "".join(f"\n  {describe(each)}: {_rollout_of(each).message}" for each in unfit)
         raise InstallError(
             f"KServe would give these revisions all the traffic. Apply the last good spec first:{causes}"
         )
@@ -103,7 +106,9 @@ async def carry_out(client: Client, revert: Revert, deadline: Deadline, say: Say
         await deadline.until_clear(partial(_rollout_obstacle, client))
     if revert.settings is not None:
         await client.patch(
-            kinds.CONFIG_MAP, Key(revert.namespace, CONFIG), {"data": {"salver": None, SET_ASIDE: revert.settings}}
+            kinds.CONFIG_MAP,
+            Key(revert.namespace, CONFIG_MAP_NAME),
+            {"data": {"salver": None, SET_ASIDE: revert.settings}},
         )
     if revert.salver_runs:
         await deadline.until_clear(partial(scaled_to_zero.wake_obstacle, client))
@@ -149,10 +154,10 @@ async def _as_on_kserve(client: Client, namespace: str) -> Snapshot:
 
 
 async def _config_data(client: Client, namespace: str) -> dict[str, str]:
-    return (await client.get(kinds.CONFIG_MAP, Key(namespace, CONFIG)) or {}).get("data") or {}
+    return data_of(await client.get(kinds.CONFIG_MAP, Key(namespace, CONFIG_MAP_NAME)))
 
 
-async def _leftovers(client: Client, namespace: str) -> list[Manifest]:
+async def _leftovers(client: Client, namespace: str) -> list[Object]:
     """The children that Salver made, and that KServe would neither keep up nor remove."""
     snapshot = await _as_on_kserve(client, namespace)
     leftovers = []
@@ -162,9 +167,9 @@ async def _leftovers(client: Client, namespace: str) -> list[Manifest]:
     return [child for child in leftovers if DIGEST_ANNOTATION in annotations_of(child)]
 
 
-def _unwanted(parent: Manifest, view: LiveView) -> list[Manifest]:
+def _unwanted(parent: ServingObject, view: LiveView) -> list[Object]:
     # The manager keeps the routes of a service that is not Ready, so waiting for those would never end.
-    return plan_parent(parent, view).unwanted(parent, view) if is_ready(parent) else []
+    return parent_kind_of(parent).unwanted(plan_parent(parent, view), parent, view) if is_ready(parent) else []
 
 
 async def _leftover_obstacle(client: Client, namespace: str) -> str | None:
@@ -172,31 +177,28 @@ async def _leftover_obstacle(client: Client, namespace: str) -> str | None:
     return f"the manager has not yet replaced {scaled_to_zero.some_of(names)}" if names else None
 
 
-def _has_our_settings(parent: Manifest) -> bool:
+def _has_our_settings(parent: ServingObject) -> bool:
     components = [each for each in parent["spec"].values() if isinstance(each, dict)]
     holders = [parent["metadata"], *components]
     keys = (key for holder in holders for field in ("annotations", "labels") for key in holder.get(field) or ())
     return any(key.startswith(OWN_PREFIX) for key in keys)
 
 
-def _rollout_of(service: Manifest) -> Manifest:
-    return condition_of(service, ROLLED_OUT) or {"status": "True"}
+def _rollout_of(service: ServingObject) -> Condition:
+    return Condition.of(service, ROLLED_OUT)
 
 
-async def _unsettled(client: Client) -> list[Manifest]:
+async def _unsettled(client: Client) -> list[ServingObject]:
     """The services that run two revisions, or one that is not the spec's."""
     services = await discovery.list_if_served(client, INFERENCE_SERVICE)
     in_place = ("MultiNode", "Updating")
-    return [
-        each
-        for each in services
-        if _rollout_of(each)["status"] != "True" and _rollout_of(each).get("reason") not in in_place
-    ]
+    known = (each for each in services if condition_of(each, ROLLED_OUT))
+    return [each for each in known if not _rollout_of(each).is_true and _rollout_of(each).reason not in in_place]
 
 
 async def _promote(client: Client, key: Key) -> None:
     service = await client.get(INFERENCE_SERVICE, key)
-    if service and _rollout_of(service).get("reason") in ("Progressing", "WaitingForData"):
+    if service and _rollout_of(service).reason in ("Progressing", "WaitingForData"):
         try:
             await rollouts.promote(client, service)
         except rollouts.RolloutError as error:

@@ -5,12 +5,13 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
-from salver.install.bundle import CONFIG
+from configmap.decoding import CONFIG_MAP_NAME
 from salver.install.errors import InstallError
 from salver.install.waiting import Deadline
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.objects import Key, key_of
+from serving.kube.shapes import data_of
 from serving.scale_to_zero.endpoints import is_activated
 from serving.scale_to_zero.records import Activation
 
@@ -33,8 +34,8 @@ async def everything_awake(client: Client, namespace: str, deadline: Deadline) -
     if not await behind_activator(client):
         yield
         return
-    key = Key(namespace, CONFIG)
-    before = ((await client.get(kinds.CONFIG_MAP, key) or {}).get("data") or {}).get("salver")
+    key = Key(namespace, CONFIG_MAP_NAME)
+    before = data_of(await client.get(kinds.CONFIG_MAP, key)).get("salver")
     await client.patch(
         kinds.CONFIG_MAP, key, {"data": {"salver": before and json.dumps(_without_scale_to_zero(before))}}
     )
@@ -54,4 +55,4 @@ def _without_scale_to_zero(text: str) -> dict[str, object]:
     try:
         return {name: value for name, value in json.loads(text).items() if name.lower() != "scaletozero"}
     except (ValueError, AttributeError) as error:
-        raise InstallError(f"key salver of {CONFIG} is not a JSON object; correct it first") from error
+        raise InstallError(f"key salver of {CONFIG_MAP_NAME} is not a JSON object; correct it first") from error

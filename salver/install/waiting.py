@@ -7,10 +7,13 @@ from collections.abc import Awaitable, Callable
 from salver.install.discovery import LEASE
 from salver.install.errors import InstallError
 from serving.api.inference_service import INFERENCE_SERVICE
+from serving.diagnosis.deployments import is_complete
+from serving.diagnosis.pods import STARTING, diagnose_pod, setup_failure
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.errors import ApiError, Unreachable
-from serving.kube.objects import Key, Manifest, condition_of, true_condition
+from serving.kube.objects import Key, condition_of, is_observed, is_terminating, key_of, true_condition
+from serving.kube.shapes import Deployment, Pod
 
 Say = Callable[[str], None]
 Obstacle = Callable[[], Awaitable[str | None]]
@@ -53,25 +56,24 @@ async def rollout_obstacle(client: Client, key: Key) -> str | None:
     if deployment is None:
         return f"Deployment {key} has been deleted"
     wanted, status = deployment["spec"]["replicas"], deployment.get("status") or {}
-    updated, total, available = (status.get(f, 0) for f in ("updatedReplicas", "replicas", "availableReplicas"))
-    if status.get("observedGeneration", 0) < deployment["metadata"]["generation"]:
+    if not is_observed(deployment):
         return f"Deployment {key} has not started to roll out"
-    if updated == total == available == wanted:
+    if is_complete(deployment):
         return None
     if failure := condition_of(deployment, "ReplicaFailure"):
         return f"Deployment {key} cannot create pods: {failure.get('message')}"
-    diagnosis = next(filter(None, map(_trouble_of, await _pods_of(client, deployment))), None)
-    ready = max(available - (total - updated), 0)
+    diagnosis = next(filter(None, map(_cause_of_wait, await _pods_of(client, deployment))), None)
+    ready = max(status.get("availableReplicas", 0) - status.get("replicas", 0) + status.get("updatedReplicas", 0), 0)
     return f"Deployment {key} has {ready} of {wanted} new pods ready" + (f" ({diagnosis})" if diagnosis else "")
 
 
 async def leader_obstacle(client: Client, manager: Key) -> str | None:
-    lease = await client.get(kinds.LEASE, Key(manager.namespace, LEASE)) or {}
-    holder = (lease.get("spec") or {}).get("holderIdentity") or ""
+    lease = await client.get(kinds.LEASE, Key(manager.namespace, LEASE))
+    holder = lease.get("spec", {}).get("holderIdentity", "") if lease else ""
     deployment = await client.get(kinds.DEPLOYMENT, manager)
     for pod in await _pods_of(client, deployment) if deployment else ():
         hostname = pod["spec"].get("nodeName", "") if pod["spec"].get("hostNetwork") else pod["metadata"]["name"]
-        if holder.startswith(hostname.partition(".")[0]) and not pod["metadata"].get("deletionTimestamp"):
+        if holder.startswith(hostname.partition(".")[0]) and not is_terminating(pod):
             return None
     return f"the Lease of {holder.partition('_')[0]} has not run out" if holder else "no manager leads yet"
 
@@ -91,19 +93,11 @@ async def webhook_obstacle(client: Client, namespace: str) -> str | None:
     return None
 
 
-async def _pods_of(client: Client, deployment: Manifest) -> list[Manifest]:
+async def _pods_of(client: Client, deployment: Deployment) -> list[Pod]:
     labels = ",".join(f"{name}={value}" for name, value in deployment["spec"]["selector"]["matchLabels"].items())
     return await client.list(kinds.POD, deployment["metadata"]["namespace"], labels)
 
 
-def _trouble_of(pod: Manifest) -> str | None:
-    name, scheduled = pod["metadata"]["name"], condition_of(pod, "PodScheduled")
-    if scheduled and scheduled["status"] == "False":
-        return f"pod {name}: {scheduled.get('message')}"
-    for container in (pod.get("status") or {}).get("containerStatuses") or ():
-        waiting = container["state"].get("waiting") or {}
-        if waiting.get("reason") == "CrashLoopBackOff":
-            return f"pod {name} keeps exiting; see `kubectl -n {pod['metadata']['namespace']} logs {name}`"
-        if waiting.get("message"):
-            return f"pod {name}: {waiting['message']}"
-    return None
+def _cause_of_wait(pod: Pod) -> str:
+    diagnosis = diagnose_pod(pod, f"kubectl -n {key_of(pod).namespace}")
+    return setup_failure(pod) if diagnosis.reason == STARTING else diagnosis.message

@@ -11,7 +11,7 @@ from serving.api.inference_service import INFERENCE_SERVICE
 from serving.kube.client import Client, path_of
 from serving.kube.errors import AlreadyExists, ApiError
 from serving.kube.kinds import CUSTOM_RESOURCE_DEFINITION, NAMESPACE
-from serving.kube.objects import Kind, Manifest
+from serving.kube.objects import AnyKind, Kind, Manifest
 
 _AT_ONCE = 16
 _DISCOVERY_ATTEMPTS = 30
@@ -64,7 +64,7 @@ class _Applier:
         self.expect_new_kinds = False
         self._client = client
         self._namespace = namespace
-        self._kinds: dict[tuple[str, str], Kind] = {(kind.api_version, kind.name): kind for kind in KINDS}
+        self._kinds: dict[tuple[str, str], AnyKind] = {(kind.api_version, kind.name): kind for kind in KINDS}
         self._namespaces = {"default"}
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
@@ -79,7 +79,7 @@ class _Applier:
             except ApiError as error:
                 return f"{title_of(_named(obj))} was refused: {error}"
 
-    async def _write(self, kind: Kind, obj: Manifest) -> Manifest:
+    async def _write(self, kind: Kind[Manifest], obj: Manifest) -> Manifest:
         # An object saved by `kubectl get` would otherwise insist on being that very version.
         stale = ("resourceVersion", "uid", "managedFields", "creationTimestamp", "generation", "namespace")
         metadata = {name: value for name, value in obj["metadata"].items() if name not in stale}
@@ -98,7 +98,7 @@ class _Applier:
                 await self._client.create(NAMESPACE, {"metadata": {"name": name}})
             self._namespaces.add(name)
 
-    async def _kind_of(self, obj: Manifest) -> Kind | None:
+    async def _kind_of(self, obj: Manifest) -> AnyKind | None:
         api_version, _ = identity = obj["apiVersion"], obj["kind"]
         for attempt in range(_DISCOVERY_ATTEMPTS if self.expect_new_kinds else 1):
             if identity in self._kinds:

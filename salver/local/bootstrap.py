@@ -11,18 +11,18 @@ from salver.local.gateway.istio import GATEWAY_KEY, istio_crds, istio_gateway
 from salver.local.gateway.traefik import ROLLOUT_QUERIES
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
+from serving.integrations.istio import ISTIO_GATEWAY
 from serving.kube import kinds
 from serving.kube.client import METADATA_ONLY, Client, path_of
 from serving.kube.errors import Conflict, KubeError, NotFound
-from serving.kube.objects import Kind, Manifest, annotations_of, key_of
-from serving.render.istio_match import ISTIO_GATEWAY
+from serving.kube.objects import AnyKind, Manifest, annotations_of, key_of
 
 log = logging.getLogger(__name__)
 
 NAMESPACE = GATEWAY_KEY.namespace
 
 _DIGEST = "local.salver.dev/shipped"
-_KINDS = (
+_KINDS: tuple[AnyKind, ...] = (
     *(kinds.CUSTOM_RESOURCE_DEFINITION, kinds.NAMESPACE, kinds.CONFIG_MAP, ISTIO_GATEWAY),
     *(kinds.MUTATING_WEBHOOK_CONFIGURATION, kinds.VALIDATING_WEBHOOK_CONFIGURATION),
     *(CLUSTER_SERVING_RUNTIME, CLUSTER_STORAGE_CONTAINER),
@@ -96,7 +96,7 @@ async def _ensure(client: Client, obj: Manifest) -> None:
         log.warning("Keeping the edited %s %s: %s", kind.name, key_of(obj), error)
 
 
-async def _digest_of(client: Client, kind: Kind, obj: Manifest) -> str | None:
+async def _digest_of(client: Client, kind: AnyKind, obj: Manifest) -> str | None:
     try:
         stored = await client.request("GET", path_of(kind, *key_of(obj)), accept=METADATA_ONLY)
     except NotFound:

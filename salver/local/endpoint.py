@@ -10,11 +10,13 @@ from salver.local.gateway.istio import GATEWAY_KEY
 from salver.local.home import Home, loopback_url
 from salver.local.ports import LOOPBACK
 from salver.local.resources import host_of
-from serving.api.inference_service import INFERENCE_SERVICE
+from serving.api.endpoints import declared_protocol, model_name, predict_path
+from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.api.own_annotations import SAMPLE_REQUEST
+from serving.api.status import ServingObject
+from serving.integrations.istio import VIRTUAL_SERVICE, VirtualService
 from serving.kube.client import Client
 from serving.kube.objects import Manifest, annotations_of, key_of
-from serving.render.istio_match import VIRTUAL_SERVICE
 
 
 class Endpoint(NamedTuple):
@@ -36,7 +38,7 @@ def gateway_port_of(client: Client) -> int | None:
     return None
 
 
-def with_port(resource: Manifest, gateway_port: int | None) -> Manifest:
+def with_port(resource: ServingObject, gateway_port: int | None) -> ServingObject:
     """With a `status.url` fit to show. The manager writes it for a gateway on port 80, which needs root."""
     url = urlsplit((resource.get("status") or {}).get("url") or "")
     if gateway_port is None or url.netloc.rpartition(".")[2] != "localhost":
@@ -46,7 +48,7 @@ def with_port(resource: Manifest, gateway_port: int | None) -> Manifest:
     }
 
 
-async def locate(client: Client, resource: Manifest, home: Home) -> Endpoint | None:
+async def locate(client: Client, resource: ServingObject, home: Home) -> Endpoint | None:
     """None if the resource has no route yet, or the cluster in `home` is not running."""
     run = home.run_state() if home.is_running() else None
     route = await client.get(VIRTUAL_SERVICE, host_of(resource)) if run else None
@@ -55,7 +57,7 @@ async def locate(client: Client, resource: Manifest, home: Home) -> Endpoint | N
     return endpoint_of(route, home.settings().gateway_port, run.mesh_port)
 
 
-def endpoint_of(route: Manifest, gateway_port: int, mesh_port: int) -> Endpoint:
+def endpoint_of(route: VirtualService, gateway_port: int, mesh_port: int) -> Endpoint:
     """The handiest of a VirtualService's ways in: a path, else an external host, else the name inside the cluster."""
     spec = route["spec"]
     inside = [host for host in spec["hosts"] if ".svc." in host]
@@ -68,7 +70,7 @@ def endpoint_of(route: Manifest, gateway_port: int, mesh_port: int) -> Endpoint:
     return Endpoint(loopback_url(gateway_port), outside[0])
 
 
-def predict_path(resource: Manifest, body: bytes) -> str:
+def request_path(resource: ServingObject, body: bytes) -> str:
     """By the protocol that the body is written in, or failing that, the one that the resource declares."""
     if INFERENCE_GRAPH.describes(resource):
         return "/"
@@ -86,16 +88,15 @@ def predict_path(resource: Manifest, body: bytes) -> str:
             v2 = False
         case _:
             v2 = _declares_v2(resource)
-    name = _model_name(resource)
-    return f"/v2/models/{name}/infer" if v2 else f"/v1/models/{name}:predict"
+    return predict_path("v2" if v2 else "v1", _model_name(resource))
 
 
-def curl_line(resource: Manifest, endpoint: Endpoint) -> str:
+def curl_line(resource: ServingObject, endpoint: Endpoint) -> str:
     """A prediction if the resource has a sample request. Otherwise a request for its health, which needs no data."""
     words = ["curl", *(("-H", f"Host: {endpoint.host}") if endpoint.host else ())]
     if sample := annotations_of(resource).get(SAMPLE_REQUEST, "").strip():
         words += [
-            endpoint.url + predict_path(resource, sample.encode()),
+            endpoint.url + request_path(resource, sample.encode()),
             "-H",
             "Content-Type: application/json",
             "-d",
@@ -112,18 +113,18 @@ def curl_line(resource: Manifest, endpoint: Endpoint) -> str:
     return shlex.join(words)
 
 
-def _declares_v2(resource: Manifest) -> bool:
+def _declares_v2(resource: ServingObject) -> bool:
     if INFERENCE_SERVICE.describes(resource):
-        return bool(_server(resource).get("protocolVersion") == "v2")
+        return declared_protocol(InferenceService.parse(resource).spec.predictor) == "v2"
     return bool(urlsplit(resource.get("status", {}).get("url", "")).path.endswith("/infer"))
 
 
-def _server(resource: Manifest) -> Manifest:
+def _server(resource: ServingObject) -> Manifest:
     predictor = resource.get("spec", {}).get("predictor", {})
     server: Manifest = predictor.get("model") or next(iter(predictor.get("containers", ())), {})
     return server
 
 
-def _model_name(resource: Manifest) -> str:
-    words = [part for argument in _server(resource).get("args", ()) for part in argument.split("=", 1)]
-    return str(words[words.index("--model_name") + 1]) if "--model_name" in words[:-1] else key_of(resource).name
+def _model_name(resource: ServingObject) -> str:
+    is_service = INFERENCE_SERVICE.describes(resource)
+    return model_name(InferenceService.parse(resource)) if is_service else key_of(resource).name

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from serving.certificates import Issued, issue, pem_of
 
 _LIFETIME = datetime.timedelta(days=3650)
 
@@ -43,11 +44,7 @@ class Pki:
             done.touch()
 
     def _create(self) -> None:
-        authority_key = ec.generate_private_key(ec.SECP256R1())
-        signs_certificates = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
-        authority = [x509.BasicConstraints(ca=True, path_length=0), signs_certificates]
-        _issue(self.authority, authority_key, authority_key, authority)
-
+        authority = _issue(self.authority, None)
         loopback = x509.SubjectAlternativeName(
             [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("localhost")]
         )
@@ -56,38 +53,15 @@ class Pki:
             (self.client, [x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])]),
             (self.service_accounts, [x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CODE_SIGNING])]),
         ):
-            _issue(pair, ec.generate_private_key(ec.SECP256R1()), authority_key, extensions)
+            _issue(pair, authority, extensions)
 
 
-def _name(role: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"salver-local-{role}")])
-
-
-def _issue(
-    pair: KeyPair,
-    key: ec.EllipticCurvePrivateKey,
-    authority_key: ec.EllipticCurvePrivateKey,
-    extensions: Sequence[x509.ExtensionType],
-) -> None:
-    now = datetime.datetime.now(datetime.UTC)
-    builder = (
-        x509.CertificateBuilder()
-        .subject_name(_name(pair.folder.name))
-        .issuer_name(_name("authority"))
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - datetime.timedelta(days=1))
-        .not_valid_after(now + _LIFETIME)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), critical=False)
-    )
-    for extension in extensions:
-        builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints | x509.KeyUsage))
-
-    pem = serialization.Encoding.PEM
+def _issue(pair: KeyPair, authority: Issued | None, extensions: Sequence[x509.ExtensionType] = ()) -> Issued:
+    now, key = datetime.datetime.now(datetime.UTC), ec.generate_private_key(ec.SECP256R1())
+    valid = now - datetime.timedelta(days=1), now + _LIFETIME
+    issued = issue(f"salver-local-{pair.folder.name}", key, authority, valid, extensions)
     pair.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    pair.certificate.write_bytes(builder.sign(authority_key, hashes.SHA256()).public_bytes(pem))
+    pair.certificate.write_bytes(pem_of(issued.certificate))
     pair.key.touch(mode=0o600)
-    pair.key.write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
-    )
+    pair.key.write_bytes(issued.key_pem)
+    return issued

@@ -1,44 +1,45 @@
-"""The three kinds that answer requests, and finding one by the name that a user typed."""
+"""The kinds that answer requests, and finding one by the name that a user typed."""
 
 import contextlib
 
-from graph.api import INFERENCE_GRAPH
+from salver.kinds import RESOURCES, parent_kind_of
 from salver.local.errors import LocalError
-from serving.api.inference_service import INFERENCE_SERVICE
-from serving.api.labels import GRAPH_LABEL, SERVICE_LABEL
+from serving.api.labels import SERVICE_LABEL
+from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden, NotFound
-from serving.kube.objects import Key, Kind, Manifest, key_of
+from serving.kube.objects import AnyKind, AnyObject, Key, Kind, key_of
 from serving.trained_model.api import TRAINED_MODEL
 
-KINDS = (INFERENCE_SERVICE, TRAINED_MODEL, INFERENCE_GRAPH)
+KINDS: list[Kind[ServingObject]] = [kind for kind, each in RESOURCES.items() if "status" in each.type.model_fields]
 
-_SHORT_NAMES = {"isvc": INFERENCE_SERVICE, "tm": TRAINED_MODEL, "ig": INFERENCE_GRAPH}
+_SHORT_NAMES = {name: kind for kind in KINDS for name in RESOURCES[kind].type.short_names}
 
 
-def title_of(resource: Manifest) -> str:
+def title_of(resource: AnyObject) -> str:
     namespace, name = key_of(resource)
     return f"{resource['kind']} {name}" + (f" in {namespace}" if namespace not in ("", "default") else "")
 
 
-def host_of(resource: Manifest) -> Key:
+def host_of(resource: ServingObject) -> Key:
     """The resource whose pods and route serve this one: a TrainedModel's parent, or else itself."""
     key = key_of(resource)
     return Key(key.namespace, resource.get("spec", {}).get("inferenceService", key.name))
 
 
-def pod_label(resource: Manifest) -> tuple[str, str]:
-    return GRAPH_LABEL if INFERENCE_GRAPH.describes(resource) else SERVICE_LABEL, host_of(resource).name
+def pod_label(resource: ServingObject) -> tuple[str, str]:
+    label = SERVICE_LABEL if TRAINED_MODEL.describes(resource) else parent_kind_of(resource).label
+    return label, host_of(resource).name
 
 
-async def list_all(client: Client, namespace: str | None = None) -> list[Manifest]:
+async def list_all(client: Client, namespace: str | None = None) -> list[ServingObject]:
     return [resource for kind in KINDS for resource in await client.list(kind, namespace)]
 
 
-async def find(client: Client, namespace: str, reference: str) -> Manifest:
+async def find(client: Client, namespace: str, reference: str) -> ServingObject:
     """`reference` is NAME or, as kubectl writes it, KIND/NAME. It reads nothing outside the namespace."""
     prefix, _, name = reference.rpartition("/")
-    found: list[Manifest] = []
+    found: list[ServingObject] = []
     refusal = None
     for kind in [_kind_named(prefix)] if prefix else KINDS:
         try:
@@ -64,7 +65,7 @@ async def _names_in(client: Client, namespace: str) -> list[str]:
     return names
 
 
-def _kind_named(word: str) -> Kind:
+def _kind_named(word: str) -> AnyKind:
     names = _SHORT_NAMES | {name: kind for kind in KINDS for name in (kind.name.lower(), kind.plural)}
     if word.lower() not in names:
         raise LocalError(f"{word} is not a kind that answers requests; use {', '.join(_SHORT_NAMES)}.")

@@ -10,11 +10,11 @@ from salver.local.home import Home
 from salver.local.lifecycle import require_alive
 from salver.local.progress import Progress, State, activators_ready, progress_of
 from salver.local.resources import list_all, title_of
+from serving.api.status import ServingObject
+from serving.integrations.istio import VIRTUAL_SERVICE
 from serving.kube.client import Client
 from serving.kube.errors import Unreachable
 from serving.kube.kinds import DEPLOYMENT, POD
-from serving.kube.objects import Manifest
-from serving.render.istio_match import VIRTUAL_SERVICE
 
 # A failure counts once it has lasted. One that was there before the apply gets longer, since the apply may be its cure.
 _NEW_FAILURE_SECONDS = 1
@@ -23,14 +23,14 @@ _IDLE_SECONDS = 30
 
 
 class NotReady(LocalError):
-    def __init__(self, resource: Manifest, cause: str) -> None:
+    def __init__(self, resource: ServingObject, cause: str) -> None:
         super().__init__(f"{title_of(resource)} is not Ready: {cause}")
         self.resource = resource
 
 
 async def wait_until_ready(
-    client: Client, home: Home, resources: Sequence[Manifest], timeout: float, on_progress: Callable[[str], object]
-) -> list[Manifest]:
+    client: Client, home: Home, resources: Sequence[ServingObject], timeout: float, on_progress: Callable[[str], object]
+) -> list[ServingObject]:
     """Returns the resources as they are in the end, less any that were deleted meanwhile."""
     uids = {resource["metadata"]["uid"] for resource in resources}
     began = time.monotonic()
@@ -74,7 +74,7 @@ class _FailureTimer:
         self._deadlines: dict[str, float] = {}
         self._first_look = True
 
-    def judge(self, pending: Sequence[tuple[Manifest, Progress]], now: float) -> None:
+    def judge(self, pending: Sequence[tuple[ServingObject, Progress]], now: float) -> None:
         """Raise NotReady if waiting has become pointless."""
         allowed = _OLD_FAILURE_SECONDS if self._first_look else _NEW_FAILURE_SECONDS
         self._first_look = False

@@ -10,13 +10,15 @@ from aiohttp.typedefs import Handler
 
 from serving.kube.client import Client
 from serving.kube.errors import KubeError
-from serving.kube.objects import Kind, Manifest
+from serving.kube.objects import AnyKind, Kind, Manifest
 from serving.kube.rates import Clock
 
 log = logging.getLogger(__name__)
 
-_TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False)
-_ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)
+_TOKEN_REVIEW: Kind[Manifest] = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews", namespaced=False)
+_ACCESS_REVIEW: Kind[Manifest] = Kind(
+    "authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False
+)
 _AUTHENTICATION_SECONDS = 60
 _ALLOW_SECONDS = 300
 _DENY_SECONDS = 30
@@ -52,7 +54,7 @@ class Access:
         status = await self._review(_ACCESS_REVIEW, who | {"nonResourceAttributes": {"path": path, "verb": "get"}})
         return bool(status.get("allowed"))
 
-    async def _review(self, kind: Kind, spec: Manifest) -> Manifest:
+    async def _review(self, kind: AnyKind, spec: Manifest) -> Manifest:
         key = hashlib.sha256(repr(spec).encode()).digest()
         if (known := self._answers.get(key)) and self._clock() < known[0]:
             return known[1]

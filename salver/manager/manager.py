@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+from salver.kinds import OWNERSHIP
 from salver.manager.access import Access
 from salver.manager.frameworks import wire
 from salver.manager.gates import RECONCILE_ON_CONFIG_CHANGE, enabled_gates
@@ -20,7 +21,7 @@ from salver.manager.servers import CannotStart, listen, metrics_application
 from salver.manager.settings import cluster_domain
 from salver.manager.snapshot import take_snapshot
 from salver.manager.telemetry import build_registry
-from serving.context import SERVING_OWNERSHIP, Context
+from serving.context import Context
 from serving.flags import Address
 from serving.kube.client import Client
 from serving.kube.cluster import Cluster
@@ -56,7 +57,7 @@ class Manager:
         self.options = options
         self.clients = clients
         self.gates = enabled_gates(dict(options.feature_gates))
-        self.cluster = Cluster(clients.reconciling, SERVING_OWNERSHIP, options.namespaces, events=clients.housekeeping)
+        self.cluster = Cluster(clients.reconciling, OWNERSHIP, options.namespaces, events=clients.housekeeping)
         self.context = Context(
             self.cluster,
             LiveConfig(self.cluster, options.namespace, announce_edits=RECONCILE_ON_CONFIG_CHANGE in self.gates),
@@ -184,9 +185,7 @@ class Manager:
             ) from None
         for cache in self.cluster.informers:
             # One of our own kinds may be absent, but to be forbidden it is a fault of the install.
-            needed = cache.kind.group == SERVING_OWNERSHIP.group and (
-                cache.kind.namespaced or not self.options.namespaces
-            )
+            needed = cache.kind.group == OWNERSHIP.group and (cache.kind.namespaced or not self.options.namespaces)
             if needed and isinstance(cache.last_error, Forbidden):
                 raise CannotStart(str(cache.last_error))
         config = self.context.config

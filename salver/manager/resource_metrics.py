@@ -4,13 +4,16 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
 
+from serving.api.conditions import Condition
 from serving.api.inference_service import is_stopped
+from serving.api.status import ServingObject
 from serving.kube.informer import Informer
-from serving.kube.objects import Manifest, annotations_of, condition_of, labels_of
+from serving.kube.objects import AnyObject, annotations_of, labels_of, metadata_of
 from serving.kube.rates import Clock
 
 RESERVED_LABELS = ("kind", "state", "le")
@@ -22,18 +25,18 @@ def label_name(label: str) -> str:
     return re.sub(r"^[0-9_]+", "", re.sub(r"[^A-Za-z0-9_]", "_", label))
 
 
-def state_of(obj: Manifest) -> str:
+def state_of(obj: ServingObject) -> str:
     if is_stopped(annotations_of(obj)):
         return "stopped"
-    ready = (condition_of(obj, "Ready") or {}).get("status")
+    ready = Condition.of(obj, "Ready").status
     return "ready" if ready == "True" else "failed" if ready == "False" else "pending"
 
 
-def _copied(obj: Manifest, labels: Sequence[str]) -> list[str]:
+def _copied(obj: AnyObject, labels: Sequence[str]) -> list[str]:
     return [labels_of(obj).get(label, "") for label in labels]
 
 
-def count_by_state(caches: Sequence[Informer], prefix: str, labels: Sequence[str]) -> Iterator[Metric]:
+def count_by_state(caches: Sequence[Informer[Any]], prefix: str, labels: Sequence[str]) -> Iterator[Metric]:
     names = ["kind", "state", *map(label_name, labels)]
     family = GaugeMetricFamily(f"{prefix}resources", "Services, graphs and models by state.", labels=names)
     for cache in caches:
@@ -68,13 +71,13 @@ class TimeToReady:
         self._clock = clock
         self._changed: dict[str, float] = {}
 
-    def follow(self, cache: Informer) -> None:
+    def follow(self, cache: Informer[Any]) -> None:
         self._histogram.labels(cache.kind.name, *_copied({}, self._labels))
         cache.subscribe(self._notice)
 
-    def _notice(self, old: Manifest | None, new: Manifest | None) -> None:
+    def _notice(self, old: ServingObject | None, new: ServingObject | None) -> None:
         if new is None or not self._leading() or state_of(new) == "stopped":
-            self._changed.pop((new or old or {})["metadata"]["uid"], None)
+            self._changed.pop(metadata_of(new or old or {})["uid"], None)
             return
         uid, generation = new["metadata"]["uid"], new["metadata"].get("generation")
         if old is None or old["metadata"].get("generation") != generation or state_of(old) == "stopped":

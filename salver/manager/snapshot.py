@@ -6,6 +6,7 @@ It holds names and versions and never an object's contents, since people put cre
 import asyncio
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from serving.context import Context
 from serving.kube.client import path_of
@@ -25,7 +26,7 @@ def take_snapshot(context: Context, controllers: Sequence[Controller], leading: 
     }
 
 
-def _cache(informer: Informer) -> Manifest:
+def _cache(informer: Informer[Any]) -> Manifest:
     return {
         "path": path_of(informer.kind),
         **informer.selectors,

@@ -5,24 +5,15 @@ from dataclasses import dataclass
 
 from configmap.config import Config, load_config
 from configmap.decoding import CONFIG_MAP_NAME, ConfigError
-from graph.api import INFERENCE_GRAPH, InferenceGraph
-from graph.validation import validate_graph
+from salver.kinds import RESOURCES
 from salver.preview.metadata import check_metadata
 from salver.preview.schema import Schema, schema_of
-from salver.schemas.resources import RESOURCES
 from serving.api.base import GROUP
 from serving.api.defaulting import default_service
-from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
+from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.problems import Problem, choose_from, errors_in
-from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME, ServingRuntime
-from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER, ClusterStorageContainer
-from serving.api.validation.runtime import validate_runtime
-from serving.api.validation.service import validate_service
 from serving.kube.kinds import CONFIG_MAP, SECRET, SERVICE_ACCOUNT
-from serving.kube.objects import Kind, Manifest
-from serving.trained_model.api import TRAINED_MODEL, TrainedModel
-from serving.trained_model.validation import validate_trained_model
-from webhooks.annotations import check_own_annotations
+from serving.kube.objects import AnyKind, Manifest
 
 _KINDS_BY_NAME = {kind.name: kind for kind in RESOURCES}
 _KSERVES_OTHER_KINDS = ("LLMInferenceService", "LocalModel")
@@ -53,7 +44,7 @@ class Verdict:
     problems: list[Problem]
 
 
-def known_kind(obj: Manifest) -> Kind | None:
+def known_kind(obj: Manifest) -> AnyKind | None:
     return next((kind for kind in (*RESOURCES, *SUPPORTING_KINDS) if kind.describes(obj)), None)
 
 
@@ -72,7 +63,7 @@ def misnamed_kind(obj: Manifest) -> Problem | None:
 
 
 def admit(
-    kind: Kind, obj: Manifest, config: Config, old: Manifest | None = None, peers: Iterable[Manifest] = ()
+    kind: AnyKind, obj: Manifest, config: Config, old: Manifest | None = None, peers: Iterable[Manifest] = ()
 ) -> Verdict:
     """`old` is the stored object, on an update. `peers` are the stored objects of the same kind and namespace."""
     schema = schema_of(kind) if kind in RESOURCES else _SUPPORTING_SCHEMA
@@ -92,24 +83,10 @@ def admit(
 
 
 def _validate(
-    kind: Kind, obj: Manifest, config: Config, old: Manifest | None, peers: Iterable[Manifest]
+    kind: AnyKind, obj: Manifest, config: Config, old: Manifest | None, peers: Iterable[Manifest]
 ) -> Iterable[Problem]:
-    if kind == INFERENCE_SERVICE:
-        stored = InferenceService.parse(old) if old else None
-        return validate_service(InferenceService.parse(obj), config, stored, [check_own_annotations])
-    if kind == INFERENCE_GRAPH:
-        return validate_graph(InferenceGraph.parse(obj), InferenceGraph.parse(old) if old else None)
-    if kind == TRAINED_MODEL:
-        return validate_trained_model(TrainedModel.parse(obj), TrainedModel.parse(old) if old else None)
-    if kind in (SERVING_RUNTIME, CLUSTER_SERVING_RUNTIME):
-        others = [ServingRuntime.parse(peer) for peer in peers]
-        return validate_runtime(ServingRuntime.parse(obj), others, config, ServingRuntime.parse(old) if old else None)
-    if kind == CLUSTER_STORAGE_CONTAINER:
-        return [
-            Problem(f"spec.supportedUriFormats[{index}].regex", "does not compile, so it matches nothing", warning=True)
-            for index, entry in enumerate(ClusterStorageContainer.parse(obj).spec.supported_uri_formats)
-            if entry.is_broken
-        ]
+    if record := RESOURCES.get(kind):
+        return record.problems(obj, old, config, peers if record.needs_peers(record.type.parse(obj)) else ())
     if is_config_map(obj):
         return [_config_problem(error) for error in load_config(obj.get("data") or {})[1]]
     return []

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from salver.kinds import parent_kind_of
 from salver.preview.children import has_pods, plan_parent
+from serving.api.status import ServingObject
 from serving.kube.drift import satisfies
-from serving.kube.objects import Key, Kind, Manifest, annotations_of, key_of
+from serving.kube.objects import AnyKind, Key, Manifest, annotations_of, key_of
 from serving.plan.plan import Plan
-from serving.plan.registry import CHILD_KINDS, kind_of
+from serving.plan.resource_kind import ParentKind
 from serving.render.deployment import TEMPLATE_HASH, template_hash
 from serving.view import View
 
@@ -44,24 +46,25 @@ class Outcome:
     """Why some children cannot be rendered. Those that are live would be left running."""
 
 
-def compare_with_live(parent: Manifest, view: View) -> Outcome:
+def compare_with_live(parent: ServingObject, view: View) -> Outcome:
     """What the controller would do now to the children of a stored service or graph."""
-    plan = plan_parent(parent, view)
-    changes = (_from_live(view.get(kind_of(child), key_of(child)), child) for child in plan.children)
-    deletions = (Change(child, None) for child in plan.unwanted(parent, view))
+    kind, plan = parent_kind_of(parent), plan_parent(parent, view)
+    changes = (_from_live(view.get(kind.kind_of(child), key_of(child)), child) for child in plan.children)
+    deletions = (Change(dict(child), None) for child in kind.unwanted(plan, parent, view))
     return Outcome([*filter(None, changes), *deletions], plan.failures)
 
 
-def compare_versions(old: Manifest | None, old_view: View, new: Manifest, new_view: View) -> Outcome:
+def compare_versions(old: ServingObject | None, old_view: View, new: ServingObject, new_view: View) -> Outcome:
     """What an edit would do. Both sides are rendered, so no default or guessed setting shows as a change."""
-    before = _by_name(plan_parent(old, old_view)) if old else {}
+    kind = parent_kind_of(new)
+    before = _by_name(kind, plan_parent(old, old_view)) if old else {}
     plan = plan_parent(new, new_view)
     live = {
-        (kind, key_of(child).name): child
-        for kind in CHILD_KINDS
-        for child in (old_view.children(kind, old) if old else ())
+        (each, key_of(child).name): child
+        for each in kind.children
+        for child in (old_view.children(each, old) if old else ())
     }
-    after = _by_name(plan)
+    after = _by_name(kind, plan)
     changes = [
         between(before[name], child) if name in before else _from_live(live.get(name), child)
         for name, child in after.items()
@@ -79,8 +82,8 @@ def between(before: Manifest, after: Manifest) -> Change | None:
     return Change(before, after, paths, restarts) if paths else None
 
 
-def _by_name(plan: Plan) -> dict[tuple[Kind, str], Manifest]:
-    return {(kind_of(child), key_of(child).name): child for child in plan.children}
+def _by_name(kind: ParentKind[Any], plan: Plan) -> dict[tuple[AnyKind, str], Manifest]:
+    return {(kind.kind_of(child), key_of(child).name): child for child in plan.children}
 
 
 def _without_revision(obj: Manifest) -> Manifest:

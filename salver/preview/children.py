@@ -4,20 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from configmap.decoding import ConfigError
-from graph.api import INFERENCE_GRAPH
-from graph.plan import plan_graph
+from salver.kinds import parent_kind_of
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
-from serving.kube.objects import Manifest, key_of
+from serving.api.status import ServingObject
+from serving.kube.objects import AnyObject, Manifest, key_of
+from serving.kube.shapes import ConfigMap
 from serving.plan.plan import Plan
-from serving.plan.service import plan_service
+from serving.plan.pod import mutate_pod
 from serving.render.errors import SpecError
 from serving.render.injection.inputs import Inputs
-from serving.render.injection.pod import mutate_pod
 from serving.trained_model.api import TRAINED_MODEL
 from serving.trained_model.model_config import render_model_config
 from serving.view import View
-
-PARENT_KINDS = (INFERENCE_SERVICE, INFERENCE_GRAPH)
 
 # A probe's fields in the order in which the API server writes them, with their defaults.
 _PROBE: Manifest = {
@@ -35,17 +33,16 @@ _PROBE: Manifest = {
 
 @dataclass
 class Rendering:
-    objects: list[Manifest] = field(default_factory=list)
+    objects: list[AnyObject] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
 
-def plan_parent(parent: Manifest, view: View) -> Plan:
+def plan_parent(parent: ServingObject, view: View) -> Plan:
     """The children as they will be once everything is ready."""
-    planner = plan_service if INFERENCE_SERVICE.describes(parent) else plan_graph
-    return planner(parent, view, assume_ready=True)
+    return parent_kind_of(parent).plan(parent, view, assume_ready=True)
 
 
-def render_parent(parent: Manifest, view: View) -> Rendering:
+def render_parent(parent: ServingObject, view: View) -> Rendering:
     plan = plan_parent(parent, view)
     rendering = Rendering([*plan.shared, *_model_config(parent, view), *plan.children], plan.failures)
     for workload in filter(has_pods, plan.children):
@@ -56,7 +53,7 @@ def render_parent(parent: Manifest, view: View) -> Rendering:
     return rendering
 
 
-def has_pods(child: Manifest) -> bool:
+def has_pods(child: AnyObject) -> bool:
     """Whether it is a Deployment or a Knative Service."""
     return "template" in child.get("spec", ()) and child["kind"] in ("Deployment", "Service")
 
@@ -91,7 +88,7 @@ def _filled(given: Manifest, shape: Manifest) -> Manifest:
     return {name: value for name, value in filled.items() if value is not None}
 
 
-def _model_config(parent: Manifest, view: View) -> Iterator[Manifest]:
+def _model_config(parent: ServingObject, view: View) -> Iterator[ConfigMap]:
     namespace, name = key_of(parent)
     if INFERENCE_SERVICE.describes(parent) and InferenceService.parse(parent).spec.predictor.is_multi_model:
         models = view.in_namespace(TRAINED_MODEL, namespace)

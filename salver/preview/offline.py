@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import cast
 
 from configmap.config import Config, load_config
 from salver import manifests
@@ -10,7 +11,8 @@ from salver.files.documents import Document
 from salver.preview.admission import admit, is_config_map, known_kind, misnamed_kind
 from salver.preview.findings import Finding
 from serving.api.problems import Problem
-from serving.kube.objects import Key, Kind, Manifest, key_of
+from serving.api.status import ServingObject
+from serving.kube.objects import AnyKind, AnyObject, Key, Manifest, key_of
 from serving.trained_model.api import TRAINED_MODEL
 from serving.view import ClusterInfo, StaticView
 
@@ -23,8 +25,12 @@ _SERVER_SET = ("uid", "resourceVersion", "generation", "deletionTimestamp", "man
 @dataclass(frozen=True)
 class Admitted:
     document: Document
-    kind: Kind
+    kind: AnyKind
     object: Manifest
+
+    @property
+    def as_stored(self) -> ServingObject:
+        return cast(ServingObject, self.object)
 
 
 @dataclass
@@ -36,12 +42,12 @@ class OfflineCluster:
     admitted: list[Admitted] = field(default_factory=list)
     """Those from the files under review, in their order."""
     findings: list[Finding] = field(default_factory=list)
-    refused: set[tuple[Kind, Key]] = field(default_factory=set)
+    refused: set[tuple[AnyKind, Key]] = field(default_factory=set)
 
     def store(self, obj: Manifest) -> None:
         self.objects.setdefault((obj["kind"], key_of(obj).namespace), {})[key_of(obj).name] = obj
 
-    def named(self, kind: Kind, namespace: str = "") -> dict[str, Manifest]:
+    def named(self, kind: AnyKind, namespace: str = "") -> dict[str, Manifest]:
         return self.objects.get((kind.name, namespace), {})
 
     def view(self) -> StaticView:
@@ -64,7 +70,7 @@ def apply_offline(documents: Sequence[Document], existing: Sequence[Document], n
             cluster.store(as_sent(stock, None))
     for document in existing:
         _apply(cluster, document, namespace, reviewed=False)
-    first: dict[tuple[Kind, Key], int] = {}
+    first: dict[tuple[AnyKind, Key], int] = {}
     for document in documents:
         if admitted := _apply(cluster, document, namespace, reviewed=True):
             index = first.setdefault((admitted.kind, key_of(admitted.object)), len(cluster.admitted))
@@ -85,7 +91,7 @@ def as_sent(obj: Manifest, namespace: str | None) -> Manifest:
     return obj | {"metadata": metadata | {"uid": uid, "generation": 1}}
 
 
-def config_of(config_map: Manifest) -> Config:
+def config_of(config_map: AnyObject) -> Config:
     """A bad key is reported where it is written, and keeps its stock value so that it is reported only once."""
     data = config_map.get("data")
     texts = {key: text for key, text in data.items() if isinstance(text, str)} if isinstance(data, dict) else {}

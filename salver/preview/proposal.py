@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from graph.api import INFERENCE_GRAPH
 from salver.files.documents import Document
+from salver.kinds import PARENTS
 from salver.preview.admission import SUPPORTING_KINDS, admit, is_config_map, known_kind, misnamed_kind
 from salver.preview.applying import LAST_APPLIED, as_applied
 from salver.preview.changes import Change, Outcome, between, compare_versions
-from salver.preview.children import PARENT_KINDS
 from salver.preview.findings import Finding
 from salver.preview.offline import as_sent, config_of
 from salver.preview.snapshot import LiveView, Snapshot
-from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME
+from serving.api.status import ServingObject
 from serving.kube.fetching import run_fetching
-from serving.kube.objects import Key, Kind, Manifest, annotations_of, key_of, labels_of
+from serving.kube.objects import AnyKind, Key, Manifest, annotations_of, key_of, labels_of
 from serving.trained_model.api import TRAINED_MODEL
 from serving.view import StaticView
 
@@ -24,7 +25,7 @@ from serving.view import StaticView
 class Effect:
     """On one resource, which is in the files or depends on something that is."""
 
-    kind: Kind
+    kind: AnyKind
     key: Key
     own: Change | None = None
     children: Outcome = field(default_factory=Outcome)
@@ -36,8 +37,8 @@ class Proposal:
         self._snapshot = snapshot
         self._namespace = namespace
         self._cluster_info = snapshot.cluster_info
-        self._proposed: dict[tuple[Kind, Key], Manifest] = {}
-        self._effects: dict[tuple[Kind, Key], Effect] = {}
+        self._proposed: dict[tuple[AnyKind, Key], Manifest] = {}
+        self._effects: dict[tuple[AnyKind, Key], Effect] = {}
 
     async def effects_of(self, documents: Sequence[Document]) -> list[Effect]:
         # The ConfigMap goes first, since it decides how the rest is admitted.
@@ -49,17 +50,19 @@ class Proposal:
 
         proposed = StaticView(self._cluster_info, self._proposed.values())
         for (kind, key), stored in (await self._affected()).items():
-            children = await self._compare(stored, self._proposed.get((kind, key)) or stored or {}, proposed)
+            children = await self._compare(
+                stored, cast(ServingObject, self._proposed.get((kind, key)) or stored), proposed
+            )
             if children.changes or (kind, key) in self._effects:
                 self._effects.setdefault((kind, key), Effect(kind, key)).children = children
         return list(self._effects.values())
 
-    async def _compare(self, old: Manifest | None, new: Manifest, proposed: StaticView) -> Outcome:
+    async def _compare(self, old: ServingObject | None, new: ServingObject, proposed: StaticView) -> Outcome:
         namespace = key_of(new).namespace
         before, after = LiveView(self._snapshot, namespace), LiveView(self._snapshot, namespace, proposed)
         return await run_fetching(lambda: compare_versions(old, before, new, after))
 
-    async def _admit(self, kind: Kind, document: Document) -> None:
+    async def _admit(self, kind: AnyKind, document: Document) -> None:
         sent = as_sent(document.object, self._namespace if kind.namespaced else None)
         key = key_of(sent)
         is_ours = kind not in SUPPORTING_KINDS or is_config_map(sent)
@@ -79,7 +82,7 @@ class Proposal:
         if is_config_map(new) and key.namespace == self._cluster_info.manager_namespace:
             self._cluster_info = replace(self._cluster_info, config=config_of(new))
 
-    async def _peers(self, kind: Kind, namespace: str) -> list[Manifest]:
+    async def _peers(self, kind: AnyKind, namespace: str) -> list[Manifest]:
         if kind not in (SERVING_RUNTIME, CLUSTER_SERVING_RUNTIME):
             return []
         peers = {key_of(peer): peer for peer in await self._snapshot.list(kind, namespace)}
@@ -88,15 +91,13 @@ class Proposal:
         }
         return list(peers.values())
 
-    async def _affected(self) -> dict[tuple[Kind, Key], Manifest | None]:
+    async def _affected(self) -> dict[tuple[AnyKind, Key], ServingObject | None]:
         """The services and graphs in the files, and the stored ones that may read anything else that is."""
-        affected = {
-            (kind, key): await self._snapshot.get(kind, key) for kind, key in self._proposed if kind in PARENT_KINDS
-        }
+        affected = {(kind, key): await self._snapshot.get(kind, key) for kind, key in self._proposed if kind in PARENTS}
         scopes = set()
         for kind, key in self._proposed:
             is_for_all = not kind.namespaced or is_config_map(self._proposed[kind, key])
-            readers = (INFERENCE_GRAPH,) if kind == INFERENCE_SERVICE else PARENT_KINDS
+            readers = [reader for reader in PARENTS if reader != kind]
             if kind not in (INFERENCE_GRAPH, TRAINED_MODEL):
                 scopes |= {(reader, "" if is_for_all else key.namespace) for reader in readers}
         for kind, namespace in sorted(scopes, key=str):

@@ -8,7 +8,7 @@ from typing import Any
 
 from salver import manifests
 from serving.api.problems import Problem, choose_from, nearest
-from serving.kube.objects import Kind, Manifest
+from serving.kube.objects import AnyKind, Manifest
 
 _TYPES = {
     "string": (str,),
@@ -96,7 +96,7 @@ class Schema:
 
 
 @cache
-def schema_of(kind: Kind) -> Schema:
+def schema_of(kind: AnyKind) -> Schema:
     return Schema(json.loads((manifests.root() / "schemas" / f"{kind.name.lower()}.json").read_bytes()))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from typing import cast
 
 from configmap.decoding import CONFIG_MAP_NAME
 from salver import manifests
@@ -11,7 +12,7 @@ from serving.kube.client import Client
 from serving.kube.errors import Forbidden
 from serving.kube.fetching import Fetched
 from serving.kube.kinds import CONFIG_MAP, POD
-from serving.kube.objects import Key, Kind, Manifest, Reference, key_of
+from serving.kube.objects import AnyKind, Key, Kind, Manifest, Reference, T, key_of
 from serving.view import Answer, ClusterInfo, Query, StaticView, View
 
 
@@ -51,21 +52,21 @@ class Snapshot:
             snapshot.unseen.add(f"the ConfigMap {key} ({lack})")
         return snapshot
 
-    async def get(self, kind: Kind, key: Key) -> Manifest | None:
-        return await self.objects.load((kind, key))
+    async def get(self, kind: Kind[T], key: Key) -> T | None:
+        return cast(T | None, await self.objects.load((kind, key)))
 
-    async def list(self, kind: Kind, namespace: str) -> Sequence[Manifest]:
+    async def list(self, kind: Kind[T], namespace: str) -> Sequence[T]:
         """With no namespace, the objects of them all."""
         listed = await self._lists.load((kind, self._scope(kind, namespace)))
         return [obj for obj in listed.objects if namespace in ("", key_of(obj).namespace)]
 
-    def listed(self, kind: Kind, namespace: str) -> StaticView:
+    def listed(self, kind: AnyKind, namespace: str) -> StaticView:
         return self._lists[kind, self._scope(kind, namespace)]
 
-    def serves(self, kind: Kind) -> bool:
+    def serves(self, kind: AnyKind) -> bool:
         return kind.plural in self._plurals[kind.api_version]
 
-    def _scope(self, kind: Kind, namespace: str) -> str:
+    def _scope(self, kind: AnyKind, namespace: str) -> str:
         return namespace if kind.namespaced and not self._whole else ""
 
     async def _get(self, reference: Reference) -> Manifest | None:
@@ -79,7 +80,7 @@ class Snapshot:
     async def _discover(self, api_version: str) -> set[str]:
         return {kind.plural for kind in await self._client.discover(api_version)}
 
-    async def _list(self, what: tuple[Kind, str]) -> StaticView:
+    async def _list(self, what: tuple[AnyKind, str]) -> StaticView:
         kind, scope = what
         items: Sequence[Manifest] = []
         try:
@@ -103,13 +104,13 @@ class LiveView(View):
         self._namespace = namespace
         self._proposed = proposed or StaticView(self.cluster_info, ())
 
-    def serves(self, kind: Kind) -> bool:
+    def serves(self, kind: AnyKind) -> bool:
         return self._snapshot.serves(kind)
 
-    def lookup(self, kind: Kind, index: str, value: str) -> Sequence[Manifest]:
+    def lookup(self, kind: Kind[T], index: str, value: str) -> Sequence[T]:
         namespace, _, name = value.rpartition("/")
         if index == "key" and (kind == CONFIG_MAP or namespace not in ("", self._namespace)):
-            live = [found] if (found := self._snapshot.objects[kind, Key(namespace, name)]) else []
+            live = [cast(T, found)] if (found := self._snapshot.objects[kind, Key(namespace, name)]) else []
         else:
             live = list(self._snapshot.listed(kind, self._namespace).lookup(kind, index, value))
         kept = [obj for obj in live if self._proposed.get(kind, key_of(obj)) is None]

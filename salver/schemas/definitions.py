@@ -2,19 +2,18 @@
 
 import ast
 import inspect
-import textwrap
 from datetime import datetime
 from enum import Enum
 from functools import cache
 from itertools import pairwise
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Required, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 from kubernetes.client import models
 from pydantic import BaseModel
 
 from salver.schemas.markers import ATOMIC_TYPES, INT_OR_STRING, KEYWORDS, OPTIONAL_FIELDS, QUANTITY, QUANTITY_FIELDS
-from serving.api.base import Core, Resource, Schema, Shaped, Struct
+from serving.api.base import Core, Resource, Schema, Struct
 from serving.kube.objects import Manifest
 
 _SCALARS = {str: "string", int: "integer", bool: "boolean", float: "number", datetime: "string"}
@@ -35,15 +34,13 @@ class Definitions:
         return schema
 
     def _of(self, annotation: Any, *markers: Any) -> Manifest:
-        if get_origin(annotation) is Annotated:
+        if get_origin(annotation) in (Annotated, Required):
             return self._of(*get_args(annotation), *markers)
         schema = None
         keywords: Manifest = {}
         for marker in markers:
             if isinstance(marker, Schema):
                 keywords |= marker.keywords
-            elif isinstance(marker, Shaped):
-                schema = self._of(marker.like)
             elif isinstance(marker, Core):
                 schema = self._marked_core(marker)
         return (schema or self._unmarked(annotation)) | keywords
@@ -65,7 +62,10 @@ class Definitions:
             return {"type": "string", "enum": [member.value for member in annotation]}
         name = annotation.__name__
         if name not in self.schemas:
-            self.schemas[name] = self._own(annotation) if issubclass(annotation, Struct) else self._core(annotation)
+            own = (
+                self._typed_dict if is_typeddict(annotation) else self._own if issubclass(annotation, Struct) else None
+            )
+            self.schemas[name] = (own or self._core)(annotation)
         return {"$ref": f"#/definitions/{name}"}
 
     def _own(self, struct: type[Struct], skip: set[str] | None = None) -> Manifest:
@@ -81,6 +81,13 @@ class Definitions:
             inlined = self._core(getattr(models, struct.inlines))["properties"]
             properties |= {name: schema for name, schema in inlined.items() if name not in properties}
         return _described(_object(properties, required), struct.__doc__)
+
+    def _typed_dict(self, shape: Any) -> Manifest:
+        hints, docstrings = get_type_hints(shape, include_extras=True), _attribute_docstrings(shape)
+        properties = {name: _described(self._of(hint), docstrings.get(name)) for name, hint in hints.items()}
+        return _described(
+            _object(properties, [name for name in hints if name in shape.__required_keys__]), shape.__doc__
+        )
 
     def _marked_core(self, marker: Core) -> Manifest:
         if marker.type_name == "Quantity":
@@ -121,14 +128,17 @@ def _described(schema: Manifest, description: str | None) -> Manifest:
 
 
 @cache
-def _attribute_docstrings(struct: type) -> dict[str, str]:
+def _attribute_docstrings(type_: type) -> dict[str, str]:
     """Pydantic can collect these too, but then every program would parse the source each time it starts."""
-    docstrings = {}
-    for base in reversed(struct.__mro__):
-        if issubclass(base, Struct):
-            [definition] = ast.parse(textwrap.dedent(inspect.getsource(base))).body
-            for pair in pairwise(getattr(definition, "body", ())):
-                match pair:
-                    case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
-                        docstrings[name] = text
+    [definition] = ast.parse(inspect.getsource(type_)).body
+    assert isinstance(definition, ast.ClassDef)
+    docstrings: dict[str, str] = {}
+    # By name, since a TypedDict keeps no record of its bases.
+    for base in (getattr(inspect.getmodule(type_), ast.unparse(each)) for each in definition.bases):
+        if is_typeddict(base) or (isinstance(base, type) and issubclass(base, Struct)):
+            docstrings |= _attribute_docstrings(base)
+    for pair in pairwise(definition.body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                docstrings[name] = text
     return docstrings

@@ -4,7 +4,7 @@ import json
 
 from salver.schemas.definitions import Definitions
 from serving.api.base import Resource
-from serving.kube.objects import Kind, Manifest
+from serving.kube.objects import AnyKind, Manifest
 
 _STRING = {"type": "string"}
 _STRING_MAP = {"type": "object", "additionalProperties": _STRING}
@@ -30,7 +30,7 @@ _METADATA = {
 }
 
 
-def json_schema_text(kind: Kind, resource: type[Resource]) -> str:
+def json_schema_text(kind: AnyKind, resource: type[Resource]) -> str:
     definitions = Definitions()
     root = definitions.resource(resource)
     envelope = {

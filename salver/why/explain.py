@@ -25,9 +25,14 @@ _ROLLOUT_FAILURES = {
 
 def explain(facts: Facts) -> Chain:
     kind = facts.resource["kind"]
-    links_of = {INFERENCE_SERVICE.name: _service, INFERENCE_GRAPH.name: _graph, TRAINED_MODEL.name: _model}[kind]
+    links_of = {INFERENCE_SERVICE.name: _service, INFERENCE_GRAPH.name: _graph, TRAINED_MODEL.name: _model}
     chain = Chain(
-        kind, facts.namespace, facts.name, facts.is_ready, tuple(_up_to_the_break(links_of(facts))), tuple(facts.unseen)
+        kind,
+        facts.namespace,
+        facts.name,
+        facts.is_ready,
+        tuple(_up_to_the_break(links_of.get(kind, _other_parent)(facts))),
+        tuple(facts.unseen),
     )
     if chain.ready or chain.culprit:
         return chain
@@ -57,9 +62,10 @@ def _service(facts: Facts) -> Iterator[Link]:
 
 
 def _runtime(facts: Facts) -> Link:
-    failure = (facts.status.get("modelStatus") or {}).get("lastFailureInfo") or {}
+    model = facts.status.get("modelStatus")
+    failure = model.get("lastFailureInfo", {}) if model else {}
     reason = failure.get("reason")
-    if reason in _RUNTIME_FIXES and not facts.is_ready:
+    if reason and reason in _RUNTIME_FIXES and not facts.is_ready:
         evidence = [Evidence(f"Model status ({reason})", failure.get("message", ""))]
         return broken("runtime", "No runtime can serve the model.", evidence, _RUNTIME_FIXES[reason])
     if name := facts.status.get("servingRuntimeName"):
@@ -79,6 +85,11 @@ def _graph(facts: Facts) -> Iterator[Link]:
     yield holds("steps", f"Ready: {', '.join(names)}.") if names and _all_ready(names, facts) else steps
     yield from (link for link in workload_links(facts, {None: "RouterReady"}) if link.name != "download")
     yield route_link(facts, "IngressReady")
+
+
+def _other_parent(facts: Facts) -> Iterator[Link]:
+    yield controller_link(facts)
+    yield from workload_links(facts, {None: "Ready"})
 
 
 def _model(facts: Facts) -> Iterator[Link]:

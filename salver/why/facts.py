@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 
 from salver.why.chain import Evidence
 from serving.api.conditions import Condition
+from serving.api.status import InferenceServiceStatus, ServingObject
 from serving.kube.objects import Manifest, condition_of, key_of
+from serving.kube.shapes import Deployment, Pod
 
 
 @dataclass(frozen=True)
 class Facts:
-    resource: Manifest
-    deployments: Sequence[Manifest] | None = ()
+    resource: ServingObject
+    deployments: Sequence[Deployment] | None = ()
     """None if they may not be read."""
-    pods: Sequence[Manifest] | None = ()
+    pods: Sequence[Pod] | None = ()
     """The live ones, those that are not Ready first. None if they may not be read."""
     events: Sequence[Manifest] = ()
     """Those of the pods that were looked into, oldest first."""
@@ -34,7 +36,7 @@ class Facts:
         return key_of(self.resource).namespace
 
     @property
-    def status(self) -> Manifest:
+    def status(self) -> InferenceServiceStatus:
         return self.resource.get("status") or {}
 
     @property
@@ -43,7 +45,7 @@ class Facts:
 
     def condition(self, type_: str) -> Condition:
         """A condition that is absent is Unknown, with no reason."""
-        return Condition.from_json(condition_of(self.resource, type_) or {})
+        return Condition.of(self.resource, type_)
 
     def has_condition(self, type_: str) -> bool:
         return condition_of(self.resource, type_) is not None
@@ -54,7 +56,7 @@ class Facts:
         if text := condition.message or condition.reason:
             yield Evidence(f"Condition {type_}={condition.status}{reason}", text)
 
-    def event_evidence(self, pod: Manifest, *reasons: str) -> Iterator[Evidence]:
+    def event_evidence(self, pod: Pod, *reasons: str) -> Iterator[Evidence]:
         """The pod's latest Event for each reason."""
         latest = {
             event.get("reason"): event
@@ -67,6 +69,6 @@ class Facts:
                 times = f", {count} times" if count > 1 else ""
                 yield Evidence(f"Event {reason} on pod {key_of(pod).name}{times}", event.get("message") or "")
 
-    def log_evidence(self, pod: Manifest, container: str) -> Iterator[Evidence]:
+    def log_evidence(self, pod: Pod, container: str) -> Iterator[Evidence]:
         if tail := self.logs.get((key_of(pod).name, container), "").rstrip():
             yield Evidence(f"Log of {container} in pod {key_of(pod).name}", tail)

@@ -10,11 +10,13 @@ from salver.local.resources import pod_label
 from salver.why.containers import Container, containers_of
 from salver.why.facts import Facts
 from serving.api.inference_service import INFERENCE_SERVICE
+from serving.api.status import ServingObject
 from serving.diagnosis.pods import is_live
 from serving.kube.client import METADATA_ONLY, Client, path_of
 from serving.kube.errors import ApiError, Forbidden, NotFound
 from serving.kube.kinds import DEPLOYMENT, EVENT, POD, SECRET, SERVICE_ACCOUNT
-from serving.kube.objects import Key, Kind, Manifest, is_ready, key_of, labels_of
+from serving.kube.objects import AnyKind, Key, Kind, Manifest, T, is_ready, key_of, labels_of
+from serving.kube.shapes import Pod
 from serving.trained_model.api import TRAINED_MODEL
 
 _LOG_TAIL = {"tailLines": "12", "limitBytes": "16384"}
@@ -23,7 +25,7 @@ _MOST_EXPLAINED_STEPS = 5
 Answer = TypeVar("Answer")
 
 
-async def gather_facts(client: Client, resource: Manifest) -> Facts:
+async def gather_facts(client: Client, resource: ServingObject) -> Facts:
     """Raises `KubeError` if the API server does not answer. What it forbids is listed in the facts."""
     resource = with_port(resource, gateway_port_of(client))
     reader = _Reader(client, key_of(resource).namespace)
@@ -39,7 +41,7 @@ class _Reader:
         self._namespace = namespace
         self.unseen: set[str] = set()
 
-    async def facts(self, resource: Manifest) -> Facts:
+    async def facts(self, resource: ServingObject) -> Facts:
         is_graph = INFERENCE_GRAPH.describes(resource)
         selector = "=".join(pod_label(resource))
         steps = InferenceGraph.parse(resource).spec.service_names if is_graph else []
@@ -68,14 +70,14 @@ class _Reader:
             related[facts.name] = facts
         return related
 
-    async def _events(self, pods: Sequence[Manifest]) -> list[Manifest]:
+    async def _events(self, pods: Sequence[Pod]) -> list[Manifest]:
         lists = await asyncio.gather(
             *(self._list(EVENT, fields=f"involvedObject.uid={pod['metadata']['uid']}") for pod in pods)
         )
         events = [event for each in lists for event in each or ()]
         return sorted(events, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
 
-    async def _logs(self, pods: Sequence[Manifest]) -> dict[tuple[str, str], str]:
+    async def _logs(self, pods: Sequence[Pod]) -> dict[tuple[str, str], str]:
         wanted = [(key_of(pod).name, each) for pod in pods for each in containers_of(pod)]
         wanted = [(pod, each) for pod, each in wanted if each.has_started and not each.is_fine]
         tails = await asyncio.gather(*(self._log(pod, each) for pod, each in wanted))
@@ -95,7 +97,7 @@ class _Reader:
             return tail.decode(errors="replace")
         return ""
 
-    async def _absent_secrets(self, pods: Sequence[Manifest]) -> dict[str, list[str]]:
+    async def _absent_secrets(self, pods: Sequence[Pod]) -> dict[str, list[str]]:
         """Only where a download fails, since a ServiceAccount may list Secrets that nothing needs."""
         failing = [pod for pod in pods if any(each.prepares and each.has_failed for each in containers_of(pod))]
         absent = {}
@@ -112,13 +114,13 @@ class _Reader:
             return True
         return False
 
-    async def _list(self, kind: Kind, labels: str | None = None, fields: str | None = None) -> list[Manifest] | None:
+    async def _list(self, kind: Kind[T], labels: str | None = None, fields: str | None = None) -> list[T] | None:
         try:
             return await self._if_allowed(kind, self._client.list(kind, self._namespace, labels, fields))
         except NotFound:
             return []
 
-    async def _if_allowed(self, kind: Kind, read: Awaitable[Answer]) -> Answer | None:
+    async def _if_allowed(self, kind: AnyKind, read: Awaitable[Answer]) -> Answer | None:
         try:
             return await read
         except Forbidden:
@@ -129,9 +131,9 @@ class _Reader:
         return Key(self._namespace, name)
 
 
-def _one_of_each_kind(pods: Iterable[Manifest]) -> list[Manifest]:
+def _one_of_each_kind(pods: Iterable[Pod]) -> list[Pod]:
     """Replicas fail alike, so the first of each template speaks for the rest."""
-    first: dict[tuple[str | None, ...], Manifest] = {}
+    first: dict[tuple[str | None, ...], Pod] = {}
     for pod in pods:
         first.setdefault((labels_of(pod).get("app"), labels_of(pod).get("pod-template-hash")), pod)
     return list(first.values())

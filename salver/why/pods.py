@@ -7,7 +7,12 @@ from salver.why.advice import DOWNLOAD, LOAD, SCHEDULING, Advice, advise
 from salver.why.chain import Evidence, Link, State, broken, holds, most_telling, not_reached, waiting
 from salver.why.containers import Container, containers_of
 from salver.why.facts import Facts
-from serving.kube.objects import Manifest, condition_of, is_ready, key_of, labels_of
+from serving.api.containers import INITIALIZER_CONTAINER
+from serving.diagnosis.pods import unscheduled
+from serving.integrations.gang_scheduler import DEFAULT_SCHEDULER
+from serving.integrations.kueue import QUEUE_LABEL
+from serving.kube.objects import is_ready, key_of, labels_of
+from serving.kube.shapes import Pod
 from serving.pod.termination import redact
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
@@ -32,9 +37,9 @@ def missing_object(name: str, report: Evidence, namespace: str) -> Link | None:
     return broken(name, f"{what} does not exist.", [report], f"Create {what} in namespace {namespace}.")
 
 
-def _quota(pod: Manifest, facts: Facts) -> Link:
+def _quota(pod: Pod, facts: Facts) -> Link:
     gates = [gate["name"] for gate in pod["spec"].get("schedulingGates") or ()]
-    queue = labels_of(pod).get("kueue.x-k8s.io/queue-name")
+    queue = labels_of(pod).get(QUEUE_LABEL)
     if not gates:
         return holds("quota", f"Admitted by queue {queue}." if queue else "Nothing holds the pods back.")
     evidence = [*facts.condition_evidence("Admitted"), Evidence(f"Scheduling gates of {_title(pod)}", ", ".join(gates))]
@@ -44,16 +49,15 @@ def _quota(pod: Manifest, facts: Facts) -> Link:
     return waiting("quota", "A scheduling gate holds the pod.", evidence, "See the controller that set the gate.")
 
 
-def _scheduling(pod: Manifest, facts: Facts) -> Link:
+def _scheduling(pod: Pod, facts: Facts) -> Link:
     if node := pod["spec"].get("nodeName"):
         return holds("scheduling", f"On node {node}.")
     if pod["spec"].get("schedulingGates"):
         return not_reached("scheduling")
-    scheduled = condition_of(pod, "PodScheduled") or {}
-    if scheduled.get("status") != "False":
-        scheduler = pod["spec"].get("schedulerName") or "default-scheduler"
+    if (refusal := unscheduled(pod)) is None:
+        scheduler = pod["spec"].get("schedulerName") or DEFAULT_SCHEDULER
         return waiting("scheduling", f"Waiting for {scheduler}.", fix=f"If this lasts, check that {scheduler} runs.")
-    report = scheduled.get("message") or scheduled.get("reason") or ""
+    report = refusal.message or refusal.reason
     evidence = [Evidence(f"Scheduler, on {_title(pod)}", report), *facts.condition_evidence("GangScheduled")]
     if scale_up := list(facts.event_evidence(pod, "TriggeredScaleUp")):
         return waiting("scheduling", "No node has room, and the cluster is adding one.", evidence + scale_up)
@@ -61,7 +65,7 @@ def _scheduling(pod: Manifest, facts: Facts) -> Link:
     return broken("scheduling", "No node can take the pod.", evidence, advise(SCHEDULING, report))
 
 
-def _secrets(pod: Manifest, facts: Facts) -> Link:
+def _secrets(pod: Pod, facts: Facts) -> Link:
     containers = containers_of(pod)
     reports = [
         Evidence(f"Status of {each.name} in {_title(pod)}", each.waiting.get("message") or "")
@@ -89,7 +93,7 @@ def _secrets(pod: Manifest, facts: Facts) -> Link:
     return not_reached("secrets")
 
 
-def _image(pod: Manifest, facts: Facts) -> Link:
+def _image(pod: Pod, facts: Facts) -> Link:
     containers = containers_of(pod)
     for container in containers:
         if container.waiting.get("reason") in _PULL_FAILURES:
@@ -110,7 +114,7 @@ def _image(pod: Manifest, facts: Facts) -> Link:
     )
 
 
-def _download(pod: Manifest, facts: Facts) -> Link:
+def _download(pod: Pod, facts: Facts) -> Link:
     preparing = [each for each in containers_of(pod) if each.prepares]
     if not preparing:
         return holds("download", "Nothing to download.") if pod["spec"].get("nodeName") else not_reached("download")
@@ -127,7 +131,7 @@ def _download(pod: Manifest, facts: Facts) -> Link:
     return not_reached("download")
 
 
-def _load(pod: Manifest, facts: Facts) -> Link:
+def _load(pod: Pod, facts: Facts) -> Link:
     containers = containers_of(pod)
     for container in containers:
         if container.waiting.get("reason") in _START_FAILURES:
@@ -148,7 +152,7 @@ def _load(pod: Manifest, facts: Facts) -> Link:
     return holds("load", "The server runs." + "".join(restarted))
 
 
-def _probes(pod: Manifest, facts: Facts) -> Link:
+def _probes(pod: Pod, facts: Facts) -> Link:
     if is_ready(pod):
         pods = facts.pods or ()
         return holds("probes", f"{sum(map(is_ready, pods))} of {len(pods)} Ready.")
@@ -164,13 +168,13 @@ def _probes(pod: Manifest, facts: Facts) -> Link:
     return waiting("probes", f"Container {container.name} has not passed its readiness probe.", evidence, fix)
 
 
-def _failure(name: str, summary: str, advice: Advice, pod: Manifest, container: Container, facts: Facts) -> Link:
+def _failure(name: str, summary: str, advice: Advice, pod: Pod, container: Container, facts: Facts) -> Link:
     ended = container.last_exit
     said = (ended.get("message") or "").strip()
     log = list(facts.log_evidence(pod, container.name))
     code = f"exit code {ended['exitCode']} ({ended.get('reason')})" if ended else "it keeps exiting"
     evidence = [Evidence(f"Status of {container.name} in {_title(pod)}", f"{code}: {said}" if said else code), *log]
-    if ended.get("reason") != "OOMKilled":
+    if not container.ran_out_of_memory:
         return broken(name, summary, evidence, advise(advice, said or "".join(each.text for each in log)))
     limit = f", at its limit of {container.memory_limit}" if container.memory_limit else ""
     setting = "storageInitializer.memoryLimit in inferenceservice-config" if _source(container) else None
@@ -178,27 +182,27 @@ def _failure(name: str, summary: str, advice: Advice, pod: Manifest, container: 
     return broken(name, f"Container {container.name} ran out of memory{limit}.", evidence, fix)
 
 
-def _killed_by_probe(pod: Manifest, container: Container, facts: Facts) -> bool:
+def _killed_by_probe(pod: Pod, container: Container, facts: Facts) -> bool:
     killings = facts.event_evidence(pod, "Killing")
     return container.has_failed and any(f"{container.name} failed" in killing.text for killing in killings)
 
 
 def _source(container: Container) -> str:
     """What the storage initializer downloads; empty for any other container."""
-    arguments = container.spec.get("args") or [] if container.name == "storage-initializer" else []
+    arguments = container.spec.get("args") or [] if container.name == INITIALIZER_CONTAINER else []
     return redact(", ".join(arguments[::2]), {})
 
 
-def _waiting_evidence(pod: Manifest, container: Container) -> Evidence:
+def _waiting_evidence(pod: Pod, container: Container) -> Evidence:
     text = ": ".join(filter(None, (container.waiting.get("reason"), container.waiting.get("message"))))
     return Evidence(f"Status of {container.name} in {_title(pod)}", text)
 
 
-def _title(pod: Manifest) -> str:
+def _title(pod: Pod) -> str:
     return f"pod {key_of(pod).name}"
 
 
-_STAGES: dict[str, Callable[[Manifest, Facts], Link]] = {
+_STAGES: dict[str, Callable[[Pod, Facts], Link]] = {
     "quota": _quota,
     "scheduling": _scheduling,
     "secrets": _secrets,

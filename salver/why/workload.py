@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from salver.why.chain import Evidence, Link, State, broken, holds, not_reached, waiting
 from salver.why.facts import Facts
 from salver.why.pods import missing_object, over_pods
+from serving.api.conditions import Condition
 from serving.api.inference_service import STOP_ANNOTATION, is_stopped
-from serving.kube.objects import annotations_of, condition_of, key_of, labels_of
+from serving.kube.objects import annotations_of, key_of, labels_of
 from serving.render.deployment import template_hash
 
 _POD_LINKS = ("scheduling", "secrets", "image", "download", "load", "probes")
@@ -107,8 +108,6 @@ def _quota(facts: Facts) -> Link:
 
 def _refusals(facts: Facts) -> Iterator[Evidence]:
     for deployment in facts.deployments or ():
-        failure = condition_of(deployment, "ReplicaFailure") or {}
-        if failure.get("status") == "True":
-            yield Evidence(
-                f"Deployment {key_of(deployment).name} ({failure.get('reason')})", failure.get("message", "")
-            )
+        failure = Condition.of(deployment, "ReplicaFailure")
+        if failure.is_true:
+            yield Evidence(f"Deployment {key_of(deployment).name} ({failure.reason})", failure.message)

@@ -7,10 +7,10 @@ validation. The docstring of a class or an attribute is its description in `kube
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
 from pydantic.alias_generators import to_camel
 
-from serving.kube.objects import Key, Kind, Manifest
+from serving.kube.objects import AnyKind, AnyObject, Key, Kind, Manifest
 
 GROUP = "serving.kserve.io"
 
@@ -33,11 +33,8 @@ class Core:
     field: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Shaped:
-    """In `Annotated`: the value stays plain JSON and has the schema of one of our own types."""
-
-    like: type["Struct"]
+UNPARSED = GetPydanticSchema(lambda _, handler: handler(Manifest))
+"""In `Annotated`, on a TypedDict: the value stays plain JSON, with whatever other controllers have put there."""
 
 
 Int32 = Annotated[int, Schema(format="int32")]
@@ -71,7 +68,7 @@ class Struct(BaseModel):
     """The Kubernetes type whose fields stand beside this type's own."""
 
     @classmethod
-    def parse(cls, obj: Manifest) -> Self:
+    def parse(cls, obj: AnyObject) -> Self:
         """Raises `ValidationError` only for what the CRD would refuse. Plain JSON stays shared with `obj`."""
         return cls.model_validate(obj)
 
@@ -149,5 +146,5 @@ class Resource(Struct):
         return self.metadata.annotations
 
 
-def serving_kind(version: str, name: str, *, namespaced: bool = True) -> Kind:
+def serving_kind(version: str, name: str, *, namespaced: bool = True) -> AnyKind:
     return Kind(f"{GROUP}/{version}", name, f"{name.lower()}s", namespaced)

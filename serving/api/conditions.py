@@ -1,14 +1,11 @@
-"""Conditions, and the parts of a status that every resource shares."""
+"""Conditions: reading them, summing them up, and writing them with their transition times."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
-from pydantic import Field
-
-from serving.api.base import Int64, Struct
-from serving.kube.objects import Manifest, format_time
+from serving.kube.objects import AnyObject, StoredCondition, condition_of, format_time
 
 Truth = Literal["True", "False", "Unknown"]
 
@@ -24,15 +21,20 @@ class Condition:
     severity: str = ""
 
     @classmethod
-    def from_json(cls, stored: Manifest) -> "Condition":
+    def from_json(cls, stored: StoredCondition) -> "Condition":
         status = stored.get("status")
         return cls(
             stored.get("type", ""),
-            status if status in ("True", "False") else "Unknown",
+            "True" if status == "True" else "False" if status == "False" else "Unknown",
             stored.get("reason") or "",
             stored.get("message") or "",
             stored.get("severity") or "",
         )
+
+    @classmethod
+    def of(cls, obj: AnyObject, type_: str) -> "Condition":
+        """An object's condition. One that is absent is Unknown, with no reason."""
+        return cls.from_json(stored) if (stored := condition_of(obj, type_)) else cls(type_, "Unknown")
 
     @property
     def is_true(self) -> bool:
@@ -56,62 +58,19 @@ def derive_ready(required: Iterable[Condition], type_: str = "Ready") -> Conditi
 
 
 def stamp_conditions(
-    conditions: Iterable[Condition], stored: Iterable[Manifest] | None, now: datetime
-) -> list[Manifest]:
+    conditions: Iterable[Condition], stored: Iterable[StoredCondition] | None, now: datetime
+) -> list[StoredCondition]:
     """The list for `status.conditions`, sorted by type. An unchanged condition keeps its stored transition time."""
     before = {entry.get("type"): entry for entry in stored or ()}
     by_type = {condition.type: condition for condition in conditions}
     return [_stamp(by_type[type_], before.get(type_), now) for type_ in sorted(by_type)]
 
 
-def _stamp(condition: Condition, stored: Manifest | None, now: datetime) -> Manifest:
+def _stamp(condition: Condition, stored: StoredCondition | None, now: datetime) -> StoredCondition:
     if stored and stored.get("lastTransitionTime") and Condition.from_json(stored) == condition:
         return stored
-    optional = {"reason": condition.reason, "message": condition.message, "severity": condition.severity}
-    return {
-        "type": condition.type,
-        "status": condition.status,
-        "lastTransitionTime": format_time(now),
-        **{field: value for field, value in optional.items() if value},
-    }
-
-
-class StoredCondition(Struct):
-    """One aspect of the resource's state."""
-
-    type: str
-    """Which aspect, such as `Ready`."""
-    status: str
-    """`True`, `False` or `Unknown`."""
-    reason: str = ""
-    """The cause in one word, for programs."""
-    message: str = ""
-    """The cause and what to do about it, for people."""
-    severity: str = ""
-    """`Info` on the conditions that only add detail."""
-    last_transition_time: str = ""
-    """When the condition last changed."""
-
-
-class Address(Struct):
-    """Where clients inside the cluster send requests."""
-
-    url: str = ""
-    """The URL."""
-    name: str = ""
-    """A name for this address."""
-    ca_certs: str = Field("", alias="CACerts")
-    """The PEM certificates to trust when calling it."""
-    audience: str = ""
-    """The OIDC audience of tokens for it."""
-
-
-class Status(Struct):
-    """The base of a status type, which serves as a schema: see `Shaped`."""
-
-    observed_generation: Int64 = 0
-    """The `metadata.generation` that this status describes."""
-    conditions: tuple[StoredCondition, ...] = ()
-    """The aspects of the resource's state. `Ready` sums them up."""
-    annotations: dict[str, str] = Field(default_factory=dict)
-    """Further state that the controller keeps."""
+    stamped = StoredCondition(type=condition.type, status=condition.status, lastTransitionTime=format_time(now))
+    for field in ("reason", "message", "severity"):
+        if value := getattr(condition, field):
+            stamped[field] = value
+    return stamped

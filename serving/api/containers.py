@@ -7,6 +7,10 @@ from serving.kube.objects import Manifest
 SERVER_CONTAINER = "kserve-container"
 TRANSFORMER_CONTAINER = "transformer-container"
 WORKER_CONTAINER = "worker-container"
+INITIALIZER_CONTAINER = "storage-initializer"
+AGENT_CONTAINER = "agent"
+QUEUE_PROXY_CONTAINER = "queue-proxy"
+ISTIO_PROXY_CONTAINER = "istio-proxy"
 
 
 def container_named(containers: Iterable[Manifest], name: str) -> Manifest | None:

@@ -9,22 +9,22 @@ from configmap.modes import DeploymentMode, parse_mode
 from serving.api.base import (
     AGE,
     READY,
+    UNPARSED,
     URL,
     Column,
     Int32,
     Resource,
     Schema,
-    Shaped,
     Struct,
     WithContainer,
     serving_kind,
 )
 from serving.api.component import Component, ComponentType, Storage
-from serving.api.inference_service_status import InferenceServiceStatus
 from serving.api.predictor import Predictor
-from serving.kube.objects import Manifest
+from serving.api.status import InferenceServiceStatus, ServingObject
+from serving.kube.objects import Kind
 
-INFERENCE_SERVICE = serving_kind("v1beta1", "InferenceService")
+INFERENCE_SERVICE: Kind[ServingObject] = serving_kind("v1beta1", "InferenceService")
 
 FINALIZER = "inferenceservice.finalizers"
 MODE_ANNOTATION = "serving.kserve.io/deploymentMode"
@@ -98,7 +98,7 @@ class InferenceService(Resource):
 
     # KServe's CRD admits an object without a spec. It parses, and fails validation for its empty predictor.
     spec: InferenceServiceSpec = Field(default_factory=lambda: InferenceServiceSpec(predictor=Predictor()))
-    status: Annotated[Manifest, Shaped(InferenceServiceStatus)] = Field(default_factory=dict)
+    status: Annotated[InferenceServiceStatus, UNPARSED] = Field(default_factory=InferenceServiceStatus)
 
     @property
     def components(self) -> dict[ComponentType, Component]:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from serving.api.base import serving_kind
-from serving.kube.objects import Manifest, key_of
+from serving.kube.objects import Kind, Manifest, key_of
 
-LOCAL_MODEL_CACHE = serving_kind("v1alpha1", "LocalModelCache", namespaced=False)
-LOCAL_MODEL_NAMESPACE_CACHE = serving_kind("v1alpha1", "LocalModelNamespaceCache")
+LOCAL_MODEL_CACHE: Kind[Manifest] = serving_kind("v1alpha1", "LocalModelCache", namespaced=False)
+LOCAL_MODEL_NAMESPACE_CACHE: Kind[Manifest] = serving_kind("v1alpha1", "LocalModelNamespaceCache")
 
 _DISABLE = "serving.kserve.io/disable-localmodel"
 _NODE_GROUP = "serving.kserve.io/nodegroup"

@@ -5,10 +5,10 @@ from typing import Annotated
 from pydantic import Field
 
 from serving.api.base import AGE, Column, Container, Core, Int32, Resource, Schema, Struct, serving_kind
-from serving.kube.objects import Manifest
+from serving.kube.objects import Kind, Manifest
 
-SERVING_RUNTIME = serving_kind("v1alpha1", "ServingRuntime")
-CLUSTER_SERVING_RUNTIME = serving_kind("v1alpha1", "ClusterServingRuntime", namespaced=False)
+SERVING_RUNTIME: Kind[Manifest] = serving_kind("v1alpha1", "ServingRuntime")
+CLUSTER_SERVING_RUNTIME: Kind[Manifest] = serving_kind("v1alpha1", "ClusterServingRuntime", namespaced=False)
 
 _SERVER_TYPE_ANNOTATION = "serving.kserve.io/server-type"
 _SERVER_TYPES = ("mlserver", "torchserve", "tritonserver", "tensorflow-serving", "huggingfaceserver", "vllmserver")

@@ -7,8 +7,9 @@ from typing import Annotated
 from pydantic import Field
 
 from serving.api.base import Container, Resource, Schema, Struct, serving_kind
+from serving.kube.objects import Kind, Manifest
 
-CLUSTER_STORAGE_CONTAINER = serving_kind("v1alpha1", "ClusterStorageContainer", namespaced=False)
+CLUSTER_STORAGE_CONTAINER: Kind[Manifest] = serving_kind("v1alpha1", "ClusterStorageContainer", namespaced=False)
 
 _INIT_CONTAINER = "initContainer"
 

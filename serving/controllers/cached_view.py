@@ -2,50 +2,52 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import cast
+from typing import Any, cast
 
-from serving.api.base import GROUP, Resource
+from serving.api.base import Resource
 from serving.context import Context
+from serving.kube.children import whole
 from serving.kube.cluster import Cluster
 from serving.kube.fetching import Fetched, NotFetched
 from serving.kube.informer import Informer
-from serving.kube.kinds import CONFIG_MAP, POD
-from serving.kube.objects import Key, Kind, Manifest, Reference
-from serving.plan.registry import CHILD_KINDS, CORE_KINDS
+from serving.kube.kinds import CONFIG_MAP, POD, TRIMMED_POD
+from serving.kube.objects import AnyKind, AnyObject, Key, Kind, Manifest, Object, Reference, T
+from serving.kube.shapes import Placement, Pod, TrimmedPod
+from serving.plan.registry import CORE_KINDS
+from serving.plan.resource_kind import ParentKind
 from serving.render.injection.initializer import GLOBAL_CA_BUNDLE
 from serving.view import INDEXES, Answer, ClusterInfo, Parsed, Query, View
 
-_Topic = tuple[Informer, str, str]
+_Topic = tuple[Informer[Any], str, str]
 """An informer, one of its indexes, and a value in that index."""
 
 
-def watch_pods(cluster: Cluster, label: str = f"{GROUP}/inferenceservice") -> Informer:
+def watch_pods(cluster: Cluster, label: str) -> Informer[TrimmedPod]:
     """The pods that bear a parent's label, without the bulk of their specs."""
-    return cluster.watch(POD, labels=label, trim=_trim_pod)
+    return cluster.watch(TRIMMED_POD, labels=label, trim=_trim_pod)
 
 
-def _trim_pod(pod: Manifest) -> Manifest:
-    spec = pod.get("spec") or {}
-    kept = {field: spec[field] for field in ("nodeName", "schedulingGates") if field in spec}
-    return pod | {"spec": kept | {"volumes": [volume for volume in spec.get("volumes") or () if "configMap" in volume]}}
+def _trim_pod(pod: Pod) -> TrimmedPod:
+    placement = {field: value for field, value in pod["spec"].items() if field in Placement.__annotations__}
+    return cast(TrimmedPod, {**pod, "spec": placement})
 
 
 class Sources:
     """The informers behind one controller's views. Those for its children start at once, and the rest when read."""
 
-    def __init__(self, context: Context, parent: Kind, enqueue: Callable[[Key], None]) -> None:
+    def __init__(self, context: Context, parent: ParentKind[Any], enqueue: Callable[[Key], None]) -> None:
         self.context = context
         self.parsed: dict[str, Resource] = {}
         self._enqueue = enqueue
-        self._informers: dict[Kind | Key, Informer] = {}
-        self._indexes: dict[Informer, set[str]] = {}
+        self._informers: dict[AnyKind | Key, Informer[Any]] = {}
+        self._indexes: dict[Informer[Any], set[str]] = {}
         self._readers: dict[_Topic, set[Key]] = {}
         self._read: dict[Key, list[_Topic]] = {}
-        self._pod_label = f"{GROUP}/{parent.name.lower()}"
-        for kind in (*CHILD_KINDS, POD):
+        self._parent = parent
+        for kind in (*parent.children, POD):
             self.informer(kind)
 
-    def informer(self, kind: Kind, key: Key | None = None) -> Informer:
+    def informer(self, kind: AnyKind, key: Key | None = None) -> Informer[Any]:
         """A ConfigMap is watched by name, so that a cluster's other ones cost nothing."""
         if kind == CONFIG_MAP and key and key.name == GLOBAL_CA_BUNDLE:
             key = Key("", key.name)  # One watch serves every namespace.
@@ -54,7 +56,7 @@ class Sources:
             informer = self._informers[identity] = self._start(kind, key)
         return informer
 
-    def note(self, reader: Key, informer: Informer, index: str, value: str) -> None:
+    def note(self, reader: Key, informer: Informer[Any], index: str, value: str) -> None:
         if index not in self._indexes[informer]:
             self._indexes[informer].add(index)
             if index != "key":
@@ -70,14 +72,14 @@ class Sources:
             if not self._readers[topic]:
                 del self._readers[topic]
 
-    def _start(self, kind: Kind, key: Key | None) -> Informer:
+    def _start(self, kind: AnyKind, key: Key | None) -> Informer[Any]:
         cluster = self.context.cluster
         if kind == CONFIG_MAP and key:
             fields, namespace = f"metadata.name={key.name}", key.namespace or None
             informer = cluster.watch(kind, fields=fields, namespace=namespace, optional=True)
         elif kind == POD:
-            informer = watch_pods(cluster, self._pod_label)
-        elif kind in CHILD_KINDS:
+            informer = watch_pods(cluster, self._parent.label)
+        elif kind in self._parent.children:
             informer = cluster.children(kind, optional=kind not in CORE_KINDS)
         else:
             informer = cluster.watch(kind, optional=True)
@@ -87,7 +89,7 @@ class Sources:
             informer.on_availability(self._wake_all)
         return informer
 
-    def _changed(self, informer: Informer, old: Manifest | None, new: Manifest | None) -> None:
+    def _changed(self, informer: Informer[Any], old: Object | None, new: Object | None) -> None:
         if old:
             self.parsed.pop(old["metadata"]["uid"], None)
         for index in self._indexes[informer]:
@@ -128,18 +130,16 @@ class CachedView(View):
         """Whether a plan rests on a Secret or ServiceAccount, whose changes trigger nothing."""
         return bool(self._unwatched)
 
-    def serves(self, kind: Kind) -> bool:
+    def serves(self, kind: AnyKind) -> bool:
         return self._synced(kind).available
 
-    def lookup(self, kind: Kind, index: str, value: str) -> Sequence[Manifest]:
-        if index != "key":
-            informer = self._synced(kind)
-            self._sources.note(self._reader, informer, index, value)
-            return informer.lookup(index, value)
+    def lookup(self, kind: Kind[T], index: str, value: str) -> Sequence[T]:
+        """Never a stub: to a plan, other people's objects of a child's kind do not exist."""
         namespace, _, name = value.rpartition("/")
-        informer = self._synced(kind, key := Key(namespace, name))
+        key = Key(namespace, name) if index == "key" else None
+        informer = self._synced(kind, key)
         self._sources.note(self._reader, informer, index, value)
-        return [found] if (found := informer.get(key)) else []
+        return [obj for obj in map(whole, [informer.get(key)] if key else informer.lookup(index, value)) if obj]
 
     def ask(self, query: Query[Answer]) -> Answer:
         return cast(Answer, self._answers[query])
@@ -147,13 +147,13 @@ class CachedView(View):
     def read(self, references: Sequence[Reference]) -> Sequence[Manifest | None]:
         return self._unwatched.all(references)
 
-    def parse(self, type_: type[Parsed], obj: Manifest) -> Parsed:
+    def parse(self, type_: type[Parsed], obj: AnyObject) -> Parsed:
         uid = obj["metadata"]["uid"]
         if uid not in self._sources.parsed:
             self._sources.parsed[uid] = type_.parse(obj)
         return cast(Parsed, self._sources.parsed[uid])
 
-    def _synced(self, kind: Kind, key: Key | None = None) -> Informer:
+    def _synced(self, kind: AnyKind, key: Key | None = None) -> Informer[Any]:
         informer = self._sources.informer(kind, key)
         if not informer.synced:
             raise NotFetched(informer.wait_synced)

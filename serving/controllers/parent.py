@@ -1,46 +1,41 @@
 """The controller of any resource that owns workloads: plan, apply, prune, report."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
+from serving.api.conditions import Condition
+from serving.api.status import ServingObject, Status
 from serving.context import Context
 from serving.controllers.cached_view import CachedView, Sources
 from serving.kube.controller import Controller
 from serving.kube.errors import ApiError, KubeError, NotOwned
 from serving.kube.fetching import run_fetching
+from serving.kube.informer import Informer
 from serving.kube.kinds import CONFIG_MAP
-from serving.kube.objects import Key, Kind, Manifest, condition_of, is_terminating, key_of
+from serving.kube.objects import AnyKind, Key, Manifest, is_terminating, key_of
 from serving.plan.plan import Event, Plan
 from serving.plan.refusal import with_refusal
-from serving.plan.registry import CORE_KINDS, ROUTE_KINDS, kind_of
+from serving.plan.registry import CORE_KINDS, ROUTE_KINDS
+from serving.plan.resource_kind import ParentKind
 from serving.view import View
-
-Planner = Callable[[Manifest, View], Plan]
 
 _UNWATCHED_RETRY_SECONDS = 30
 _MOST_ROUNDS = 4
 _REFUSALS = (400, 403, 413, 422)  # Any other error may pass by itself, and is only retried.
 
 
-def parent_controller(
-    context: Context, kind: Kind, planner: Planner, *, event_source: str = "salver", finalizer: str | None = None
-) -> Controller:
-    """`finalizer` is released on deletion. The planner says which resources should bear it."""
-    return _ParentController(context, kind, planner, event_source, finalizer).controller
+def parent_controller(kind: ParentKind[Any], context: Context) -> Controller:
+    return _ParentController(kind, context).controller
 
 
 class _ParentController:
-    def __init__(
-        self, context: Context, kind: Kind, planner: Planner, event_source: str, finalizer: str | None
-    ) -> None:
-        self.controller = Controller(kind.name.lower(), self._reconcile)
+    def __init__(self, kind: ParentKind[Any], context: Context) -> None:
+        self.controller = Controller(kind.kind.name.lower(), self._reconcile)
+        self._kind = kind
         self._cluster = context.cluster
         self._config = context.config
-        self._planner = planner
-        self._event_source = event_source
-        self._finalizer = finalizer
-        self._parents = context.cluster.watch(kind)
+        self._parents: Informer[ServingObject] = context.cluster.watch(kind.kind)
         self._sources = Sources(context, kind, self.controller.enqueue)
         self._draining: dict[Key, dict[str, float]] = {}
         self._parents.subscribe(lambda old, new: self.controller.enqueue(key_of(new or old or {})))
@@ -56,12 +51,12 @@ class _ParentController:
             # Owner references remove the children.
             self._sources.forget(key)
             self._draining.pop(key, None)
-            if parent and self._finalizer:
-                await self._cluster.set_finalizer(self._parents, parent, self._finalizer, present=False)
+            if parent and self._kind.finalizer:
+                await self._cluster.set_finalizer(self._parents, parent, self._kind.finalizer, present=False)
             return None
 
         view = CachedView(self._sources, key)
-        plan = await run_fetching(lambda: self._planner(parent, view))
+        plan = await run_fetching(lambda: self._kind.plan(parent, view))
         if plan.finalizer and plan.finalizer not in (parent["metadata"].get("finalizers") or ()):
             await self._cluster.set_finalizer(self._parents, parent, plan.finalizer, present=True)
             return None  # That change brings the next pass.
@@ -73,7 +68,7 @@ class _ParentController:
                     break
                 if self._parents.get(key) is parent and self._config.current is view.config:
                     self.controller.caught_up(key)  # The next plan sees our own writes, so they need no further pass.
-                plan = await run_fetching(lambda: self._planner(parent, view))
+                plan = await run_fetching(lambda: self._kind.plan(parent, view))
         except _Refused as refused:
             await self._report_refusal(parent, plan, view, refused)
             return None
@@ -84,11 +79,11 @@ class _ParentController:
             plan.requeue(_UNWATCHED_RETRY_SECONDS)
         return plan.requeue_after
 
-    async def _apply(self, parent: Manifest, plan: Plan) -> bool:
+    async def _apply(self, parent: ServingObject, plan: Plan) -> bool:
         """Whether anything was written."""
         wrote = False
         shared = [(CONFIG_MAP, child, None) for child in plan.shared]
-        for kind, child, owner in (*shared, *((kind_of(child), child, parent) for child in plan.children)):
+        for kind, child, owner in (*shared, *((self._kind.kind_of(child), child, parent) for child in plan.children)):
             cache = self._sources.informer(kind, key_of(child))
             before = cache.get(key_of(child))
             try:
@@ -99,12 +94,12 @@ class _ParentController:
                 raise _Refused(kind, child, error) from error
         return wrote
 
-    async def _prune(self, parent: Manifest, plan: Plan, view: CachedView) -> None:
+    async def _prune(self, parent: ServingObject, plan: Plan, view: CachedView) -> None:
         """Last, so that a failed apply leaves the old children serving."""
         now, key = time.monotonic(), key_of(parent)
         deadlines = self._draining.pop(key, {})
-        for child in plan.unwanted(parent, view):
-            kind, uid = kind_of(child), child["metadata"]["uid"]
+        for child in self._kind.unwanted(plan, parent, view):
+            kind, uid = self._kind.kind_of(child), child["metadata"]["uid"]
             deadline = deadlines.get(uid, now + plan.drain_seconds)
             if kind not in CORE_KINDS or deadline <= now:
                 await self._cluster.delete(self._sources.informer(kind), child)
@@ -112,17 +107,18 @@ class _ParentController:
                 self._draining.setdefault(key, {})[uid] = deadline
                 plan.requeue(deadline - now)
 
-    async def _report(self, parent: Manifest, plan: Plan) -> None:
+    async def _report(self, parent: ServingObject, plan: Plan) -> None:
         if plan.status is None or plan.status == parent.get("status"):
             return
         await self._cluster.write_status(self._parents, parent, plan.status)
         for event in (*plan.events, *_readiness_events(parent, plan.status)):
-            self._cluster.events.record(parent, *event, component=self._event_source)
+            self._cluster.events.record(parent, *event, component=self._kind.event_source)
 
-    async def _report_refusal(self, parent: Manifest, plan: Plan, view: CachedView, refused: "_Refused") -> None:
-        plan.status = with_refusal(parent, plan.status, refused.child, refused.error, view.now)
+    async def _report_refusal(self, parent: ServingObject, plan: Plan, view: CachedView, refused: "_Refused") -> None:
+        blamed = self._kind.ready_type(refused.child)
+        plan.status = with_refusal(parent, plan.status, refused.child, blamed, refused.error, view.now)
         plan.events.append(Event("Warning", "InternalError", str(refused.error)))
-        plan.keep_workloads(parent, view)
+        plan.keep_all(parent, view, (kind for kind in self._kind.children if kind not in ROUTE_KINDS))
         # Whatever was refused, routes that exist must follow the plan: it may close one, or abort a canary.
         routes = [
             route for route in plan.children if route is not refused.child and _is_live_route(route, parent, view)
@@ -140,23 +136,21 @@ class _ParentController:
 class _Refused(Exception):
     """A child cannot be written until somebody acts, which the parent's status should say."""
 
-    def __init__(self, kind: Kind, child: Manifest, error: KubeError) -> None:
+    def __init__(self, kind: AnyKind, child: Manifest, error: KubeError) -> None:
         self.kind, self.child, self.error = kind, child, error
 
 
-def _is_live_route(child: Manifest, parent: Manifest, view: View) -> bool:
-    return (kind := kind_of(child)) in ROUTE_KINDS and view.child(kind, parent, key_of(child).name) is not None
+def _is_live_route(child: Manifest, parent: ServingObject, view: View) -> bool:
+    return any(view.child(kind, parent, key_of(child).name) for kind in ROUTE_KINDS if kind.describes(child))
 
 
-def _readiness_events(parent: Manifest, status: Manifest) -> list[Event]:
-    before, after = (condition_of(obj, "Ready") or {} for obj in (parent, {"status": status}))
+def _readiness_events(parent: ServingObject, status: Status) -> list[Event]:
+    before, after = (Condition.of(obj, "Ready") for obj in (parent, {"status": status}))
     kind, name = parent["kind"], key_of(parent).name
-    if after.get("status") == "True" != before.get("status"):
+    if after.status == "True" != before.status:
         return [Event("Normal", f"{kind}Ready", f"{kind} {name} is Ready")]
-    if (before.get("status"), after.get("status")) == ("True", "False"):
+    if (before.status, after.status) == ("True", "False"):
         failed = [each["type"] for each in status["conditions"] if each["status"] == "False"]
         types = ", ".join(type_ for type_ in failed if type_ != "Stopped")
-        return [
-            Event("Warning", f"{kind}NotReady", f"{kind} {name} is no longer Ready ({types}): {after.get('message')}")
-        ]
+        return [Event("Warning", f"{kind}NotReady", f"{kind} {name} is no longer Ready ({types}): {after.message}")]
     return []

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from serving.api.conditions import Condition
 from serving.diagnosis.pods import FATAL, Diagnosis, diagnose_pods, is_live
-from serving.kube.objects import Manifest, condition_of, key_of, labels_of
+from serving.kube.objects import is_observed, key_of, labels_of
+from serving.kube.shapes import Deployment, PodState
 
 DEPLOYING = "Deploying"
 
@@ -16,12 +17,11 @@ _BLOCKING = (*FATAL, "FailedCreate", "ProgressDeadlineExceeded", "MissingCRD")
 _NEWEST_REPLICA_SET = re.compile(r'(?i)replica ?set "[^"]*-([a-z0-9]+)"')
 
 
-def deployment_readiness(deployment: Manifest | None, pods: Sequence[Manifest]) -> Condition:
+def deployment_readiness(deployment: Deployment | None, pods: Sequence[PodState]) -> Condition:
     if deployment is None:
         return Condition("Ready", "Unknown", DEPLOYING, "The Deployment has not been created yet.")
     available, progressing, refused = (
-        Condition.from_json(condition_of(deployment, type_) or {}).as_type("Ready")
-        for type_ in ("Available", "Progressing", "ReplicaFailure")
+        Condition.of(deployment, type_).as_type("Ready") for type_ in ("Available", "Progressing", "ReplicaFailure")
     )
     diagnosis = _diagnose_newest(deployment, pods)
     if not is_observed(deployment):
@@ -41,14 +41,14 @@ def deployment_readiness(deployment: Manifest | None, pods: Sequence[Manifest]) 
     return available if available.is_true else _deploying(deployment)
 
 
-def diagnose_rollout(deployment: Manifest, pods: Sequence[Manifest]) -> Diagnosis | None:
+def diagnose_rollout(deployment: Deployment, pods: Sequence[PodState]) -> Diagnosis | None:
     """What is wrong with the pods of the Deployment's current template."""
     return _diagnose_newest(deployment, pods) if is_observed(deployment) else None
 
 
-def _diagnose_newest(deployment: Manifest, pods: Sequence[Manifest]) -> Diagnosis | None:
+def _diagnose_newest(deployment: Deployment, pods: Sequence[PodState]) -> Diagnosis | None:
     current = [pod for pod in pods if is_live(pod)]
-    if named := _NEWEST_REPLICA_SET.search((condition_of(deployment, "Progressing") or {}).get("message") or ""):
+    if named := _NEWEST_REPLICA_SET.search(Condition.of(deployment, "Progressing").message):
         current = [pod for pod in current if labels_of(pod).get("pod-template-hash") == named[1]]
     return diagnose_pods(current)
 
@@ -58,12 +58,12 @@ def is_blocked(readiness: Condition) -> bool:
     return readiness.status == "False" and readiness.reason in _BLOCKING
 
 
-def is_serving(deployment: Manifest | None) -> bool:
+def is_serving(deployment: Deployment | None) -> bool:
     """Some pod takes requests, of whichever revision."""
     return bool(deployment and (deployment.get("status") or {}).get("availableReplicas"))
 
 
-def is_rolled_out(deployment: Manifest | None) -> bool:
+def is_rolled_out(deployment: Deployment | None) -> bool:
     """Only pods of the current template are left, and one of them serves unless none is wanted."""
     if deployment is None or not is_observed(deployment):
         return False
@@ -72,12 +72,14 @@ def is_rolled_out(deployment: Manifest | None) -> bool:
     return only_current and (is_serving(deployment) or deployment["spec"].get("replicas") == 0)
 
 
-def is_observed(deployment: Manifest) -> bool:
-    seen: int = (deployment.get("status") or {}).get("observedGeneration", 0)
-    return seen >= int(deployment["metadata"].get("generation", 1))
+def is_complete(deployment: Deployment) -> bool:
+    """It has as many pods as it wants, all of the current template and all available."""
+    status = deployment.get("status", {})
+    counts = {status.get("replicas", 0), status.get("updatedReplicas", 0), status.get("availableReplicas", 0)}
+    return is_observed(deployment) and counts == {deployment["spec"]["replicas"]}
 
 
-def _deploying(deployment: Manifest) -> Condition:
+def _deploying(deployment: Deployment) -> Condition:
     return Condition(
         "Ready", "Unknown", DEPLOYING, f"Waiting for Deployment {key_of(deployment).name} to start its pods."
     )

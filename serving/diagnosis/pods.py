@@ -1,17 +1,21 @@
 """What keeps a pod from being Ready, read from its status."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from serving.kube.objects import Manifest, condition_of, is_ready, key_of
+from serving.api.conditions import Condition
+from serving.api.containers import INITIALIZER_CONTAINER
+from serving.diagnosis.containers import ObservedContainer, observed_containers
+from serving.kube.objects import is_ready, is_terminating, key_of
+from serving.kube.shapes import PodState, StateDetail
 
 CRASHED = "ModelLoadFailed"
 OUT_OF_MEMORY = "OutOfMemory"
 CANNOT_START = "ContainerCannotStart"
 DOWNLOADING = "DownloadingModel"
+STARTING = "Starting"
 FATAL = (CRASHED, OUT_OF_MEMORY, CANNOT_START)
 
-_INITIALIZER = "storage-initializer"
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff", None)
 _LONGEST_MESSAGE = 1500
 
@@ -28,12 +32,12 @@ class Diagnosis:
         return self.reason in FATAL
 
 
-def is_live(pod: Manifest) -> bool:
+def is_live(pod: PodState) -> bool:
     """A pod that is going, or was evicted, has a replacement that speaks for it."""
-    return not pod["metadata"].get("deletionTimestamp") and (pod.get("status") or {}).get("phase") != "Failed"
+    return not is_terminating(pod) and (pod.get("status") or {}).get("phase") != "Failed"
 
 
-def diagnose_pods(pods: Iterable[Manifest]) -> Diagnosis | None:
+def diagnose_pods(pods: Iterable[PodState]) -> Diagnosis | None:
     """The most telling diagnosis of pods made from one template; none if any is Ready, which clears the template."""
     ordered = sorted(pods, key=lambda pod: (pod["metadata"].get("creationTimestamp", ""), key_of(pod)), reverse=True)
     if any(map(is_ready, ordered)):
@@ -41,40 +45,41 @@ def diagnose_pods(pods: Iterable[Manifest]) -> Diagnosis | None:
     return max(map(diagnose_pod, ordered), key=lambda diagnosis: diagnosis.fatal, default=None)
 
 
-def diagnose_pod(pod: Manifest) -> Diagnosis:
-    name, status = key_of(pod).name, pod.get("status") or {}
-    scheduled = condition_of(pod, "PodScheduled") or {}
-    if scheduled.get("status") == "False":
-        reason = scheduled.get("reason") or "Unschedulable"
-        return Diagnosis(reason, f"Pod {name} is not scheduled: {scheduled.get('message') or reason}")
-
-    containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+def diagnose_pod(pod: PodState, kubectl: str = "kubectl") -> Diagnosis:
+    """Of a pod that is not Ready. `kubectl` starts any command that the message suggests."""
+    name, containers = key_of(pod).name, observed_containers(pod)
+    if refusal := unscheduled(pod):
+        return Diagnosis(refusal.reason, f"Pod {name} is not scheduled: {refusal.message or refusal.reason}")
     for container in containers:
-        if diagnosis := _failure(name, container):
+        if diagnosis := _failure(name, container, f"See: {kubectl} logs {name} -c {container.name} --previous"):
             return diagnosis
-    if any(each["name"] == _INITIALIZER and "running" in (each.get("state") or {}) for each in containers):
+    if any(each.name == INITIALIZER_CONTAINER and each.is_running for each in containers):
         return Diagnosis(DOWNLOADING, f"Pod {name} is downloading the model.")
-    return Diagnosis("Starting", f"Pod {name} is starting, and has not passed its readiness probe yet.")
+    return Diagnosis(STARTING, f"Pod {name} is starting, and has not passed its readiness probe yet.")
 
 
-def _failure(pod: str, container: Manifest) -> Diagnosis | None:
-    state = container.get("state") or {}
-    subject = f"Container {container['name']} of pod {pod}"
-    waiting = state.get("waiting") or {}
+def unscheduled(pod: PodState) -> Condition | None:
+    """The scheduler's word, if it has looked at the pod and not placed it."""
+    scheduled = Condition.of(pod, "PodScheduled")
+    return replace(scheduled, reason=scheduled.reason or "Unschedulable") if scheduled.status == "False" else None
+
+
+def setup_failure(pod: PodState) -> str:
+    """What keeps the node from creating the first container, such as a volume that cannot be mounted."""
+    first = next((each.waiting for each in observed_containers(pod)), StateDetail())
+    return first.get("message", "") if first.get("reason") == "ContainerCreating" else ""
+
+
+def _failure(pod: str, container: ObservedContainer, advice: str) -> Diagnosis | None:
+    subject, waiting = f"Container {container.name} of pod {pod}", container.waiting
     if waiting.get("reason") not in _ORDINARY_WAITS:
         return Diagnosis(CANNOT_START, f"{subject} cannot start ({waiting['reason']}): {waiting.get('message', '')}")
-    if container.get("ready"):
+    if container.status.get("ready"):
         return None
-
-    # The last exit counts while the container tries again, or the verdict would flap with each attempt.
-    ended = state.get("terminated") or (container.get("lastState") or {}).get("terminated") or {}
-    code = ended.get("exitCode")
-    if ended.get("reason") == "OOMKilled":
+    code = container.last_exit.get("exitCode")
+    if container.ran_out_of_memory:
         return Diagnosis(OUT_OF_MEMORY, f"{subject} ran out of memory. Raise its resources.limits.memory.", code)
     if code:
-        said = (ended.get("message") or "").strip()[-_LONGEST_MESSAGE:]
-        advice = f"See: kubectl logs {pod} -c {container['name']} --previous"
+        said = container.last_exit.get("message", "").strip()[-_LONGEST_MESSAGE:]
         return Diagnosis(CRASHED, f"{subject} exited with code {code}: {said or advice}", code)
-    if waiting.get("reason") == "CrashLoopBackOff":
-        return Diagnosis(CRASHED, f"{subject} keeps exiting. See: kubectl logs {pod} -c {container['name']} --previous")
-    return None
+    return Diagnosis(CRASHED, f"{subject} keeps exiting. {advice}") if container.is_crash_looping else None

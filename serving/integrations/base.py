@@ -1,13 +1,17 @@
-"""What an integration is given, and the two things it can be: an amender of workloads, or a carrier of routes."""
+"""What an integration is given, and its hooks: on workloads, on pods, and for a router, on routes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Generic
 
 from serving.api.conditions import Condition
-from serving.kube.objects import Kind, Manifest, key_of
+from serving.api.status import ServingObject
+from serving.kube.objects import AnyKind, Manifest, T, key_of
+from serving.kube.shapes import Deployment, TrimmedPod
 from serving.render.exposure import Exposure
 from serving.render.hosts import external_host
+from serving.render.injection.inputs import Inputs
 from serving.render.workload import Workload
 from serving.view import View
 
@@ -19,7 +23,7 @@ class Unit:
     The rendered manifests are fresh, so edit them in place. `owner`, `live` and `pods` come from a cache.
     """
 
-    owner: Manifest
+    owner: ServingObject
     role: str
     """`predictor`, `transformer`, `explainer` or `router`."""
     workload: Workload
@@ -27,11 +31,13 @@ class Unit:
     deployment: Manifest
     workers: Manifest | None
     autoscaler: Manifest | None
-    live: list[Manifest]
+    live: list[Deployment]
     """The Deployments as they are now, the head first."""
-    pods: list[Manifest]
+    pods: list[TrimmedPod]
     readiness: Condition
     """What the Deployments and their pods report. Waiting that is no failure is Unknown."""
+    admit: Callable[[Manifest], Manifest]
+    """Gives a pod template as the pod webhook will leave its pods."""
     canary: bool = False
     rolling_out: bool = False
     """A canary runs beside it."""
@@ -39,7 +45,7 @@ class Unit:
     """Further children, which are applied in this order before the Deployments."""
     hold: bool = False
     """Leave the Deployments as they are: neither create, update nor delete them."""
-    keep: set[tuple[Kind, str]] = field(default_factory=set)
+    keep: set[tuple[AnyKind, str]] = field(default_factory=set)
     """Live children to leave as they are, by kind and name."""
     conditions: list[Condition] = field(default_factory=list)
     """Further conditions for the owner. Where several units give one type, the worst counts."""
@@ -60,14 +66,17 @@ class Unit:
 
 class Integration:
     name: str
-    children: tuple[Kind, ...] = ()
+    children: tuple[AnyKind, ...] = ()
     """The kinds that it writes. They are watched from the start, so that leftovers can be pruned."""
 
     def amend(self, unit: Unit, view: View) -> None:
         """Pure. Raises `SpecError` to fail the component."""
 
+    def amend_pod(self, pod: Manifest, inputs: Inputs) -> None:
+        """Edit a model's pod at admission, once it has its sidecars. Pure, and safe to repeat."""
 
-class Router(Integration, ABC):
+
+class Router(Integration, ABC, Generic[T]):
     """Carries requests from outside to Standard-mode Services."""
 
     can_split: bool = True
@@ -77,7 +86,14 @@ class Router(Integration, ABC):
     @abstractmethod
     def routes(self, exposure: Exposure, view: View) -> list[Manifest]: ...
 
-    def obstacle(self, exposure: Exposure, routes: Sequence[Manifest], view: View) -> Condition | None:
+    @abstractmethod
+    def hosts(self, route: T, view: View) -> list[str]:
+        """The addresses at which a route answers callers outside the cluster."""
+
+    def is_public(self, route: T, view: View) -> bool:
+        return True
+
+    def obstacle(self, exposure: Exposure, routes: Sequence[T], view: View) -> Condition | None:
         """Why these live routes carry nothing yet, as `IngressReady`."""
         return None
 
@@ -86,7 +102,7 @@ class Router(Integration, ABC):
         return f"{view.config.ingress.url_scheme}://{host}"
 
 
-def missing_api(type_: str, kind: Kind, needed_for: str) -> Condition:
+def missing_api(type_: str, kind: AnyKind, needed_for: str) -> Condition:
     return Condition(
         type_,
         "False",

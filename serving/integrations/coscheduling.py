@@ -5,10 +5,10 @@ Its group's phase sticks at Failed or Finished for ever and explains nothing, so
 
 from serving.integrations.gang import Gang
 from serving.integrations.gang_scheduler import DEFAULT_SCHEDULER, GangScheduler
-from serving.kube.objects import Kind, Manifest, labels_of
+from serving.kube.objects import AnyObject, Kind, Manifest, labels_of
 from serving.view import View
 
-POD_GROUP = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
+POD_GROUP: Kind[Manifest] = Kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
 
 _GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 
@@ -25,8 +25,8 @@ class Coscheduling(GangScheduler):
         for member in gang.members:
             member.template["spec"]["schedulerName"] = scheduler
             member.mark({_GROUP_LABEL: gang.name})
-        spec = {"minMember": gang.size, "minResources": gang.requests(view)}
+        spec = {"minMember": gang.size, "minResources": gang.requests()}
         gang.unit.extras.append(gang.child(POD_GROUP, spec=spec))
 
-    def gang_of(self, pod: Manifest) -> str | None:
+    def gang_of(self, pod: AnyObject) -> str | None:
         return labels_of(pod).get(_GROUP_LABEL)

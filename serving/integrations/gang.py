@@ -10,13 +10,11 @@ from serving.api.capacity import CAPACITY_CHECKS
 from serving.api.labels import SERVICE_LABEL
 from serving.diagnosis.pods import is_live
 from serving.integrations.base import Unit
-from serving.kube.objects import Kind, Manifest, key_of
+from serving.kube.objects import AnyKind, Manifest, key_of
+from serving.kube.shapes import TrimmedPod
 from serving.render.deployment import short_hash, template_hash
 from serving.render.errors import SpecError
 from serving.render.injection.edits import items, section
-from serving.render.injection.inputs import Inputs
-from serving.render.injection.pod import mutate_pod
-from serving.view import View
 
 _LONGEST_STEM = 47  # With a hash and a role behind it, a name still fits a label.
 
@@ -39,9 +37,9 @@ class Member:
             if entries:
                 section(self.template["metadata"], part).update(entries)
 
-    def admitted(self, unit: Unit, view: View) -> Manifest:
+    def admitted(self, unit: Unit) -> Manifest:
         """The template as its pods will be: with their sidecars, and with limits standing in for requests."""
-        pod = mutate_pod(self.template, Inputs.of(unit.owner, view))
+        pod = unit.admit(self.template)
         for container in (*items(pod["spec"], "initContainers"), *pod["spec"]["containers"]):
             if limits := (container.get("resources") or {}).get("limits"):
                 container["resources"]["requests"] = limits | (container["resources"].get("requests") or {})
@@ -70,16 +68,16 @@ class Gang:
     def size(self) -> int:
         return sum(member.count for member in self.members)
 
-    def child(self, kind: Kind, suffix: str = "", **body: object) -> Manifest:
+    def child(self, kind: AnyKind, suffix: str = "", **body: object) -> Manifest:
         """An object named after this gang."""
         workload = self.unit.workload
         labels = {SERVICE_LABEL: key_of(self.unit.owner).name, "app": workload.app}
         metadata = {"name": self.name + suffix, "namespace": workload.namespace, "labels": labels}
-        return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **body}
+        return kind.manifest(metadata, **body)
 
-    def requests(self, view: View) -> dict[str, str]:
+    def requests(self) -> dict[str, str]:
         """What all the pods need together."""
-        needs = [(_needs(member.admitted(self.unit, view)["spec"]), member.count) for member in self.members]
+        needs = [(_needs(member.admitted(self.unit)["spec"]), member.count) for member in self.members]
         return _quantities(_sum(*({name: amount * count for name, amount in each.items()} for each, count in needs)))
 
     def replace_whole(self) -> None:
@@ -109,7 +107,7 @@ def is_current(unit: Unit) -> bool:
     )
 
 
-def placed(pods: Iterable[Manifest]) -> list[Manifest]:
+def placed(pods: Iterable[TrimmedPod]) -> list[TrimmedPod]:
     """The pods that have a node, and are not leaving it."""
     return [pod for pod in pods if is_live(pod) and pod["spec"].get("nodeName")]
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from serving.api.capacity import GANG_QUEUE, GANG_SCHEDULER, NO_GANG
 from serving.api.conditions import Condition
-from serving.diagnosis.pods import is_live
+from serving.diagnosis.pods import is_live, unscheduled
 from serving.integrations.base import Integration, Unit, missing_api
 from serving.integrations.gang import Gang, capacity_settings, is_current, placed
 from serving.integrations.waiting import report_wait, restart_deadline, sentence
-from serving.kube.objects import Manifest, annotations_of, condition_of, key_of
+from serving.kube.objects import AnyObject, Manifest, annotations_of, key_of
+from serving.kube.shapes import TrimmedPod
 from serving.view import View
 
 GANG_SCHEDULED = "GangScheduled"
@@ -24,7 +25,7 @@ class GangScheduler(Integration, ABC):
         """Hand the gang's pods to the scheduler, and add their group to the unit."""
 
     @abstractmethod
-    def gang_of(self, pod: Manifest) -> str | None:
+    def gang_of(self, pod: AnyObject) -> str | None:
         """The name of the gang that a pod has joined."""
 
     def obstacle(self, group: Manifest) -> tuple[str, str] | None:
@@ -82,12 +83,10 @@ def _choose(unit: Unit, view: View) -> _Choice:
     return _Choice(settings.get(GANG_SCHEDULER, default), settings.get(GANG_QUEUE, ""))
 
 
-def _obstacle_of_pods(gang: Gang, pods: list[Manifest]) -> tuple[str, str]:
+def _obstacle_of_pods(gang: Gang, pods: list[TrimmedPod]) -> tuple[str, str]:
     if len(pods) < gang.size:
         return "WaitingForPods", f"Only {len(pods)} of them exist so far"
-    for pod in pods:
-        scheduled = condition_of(pod, "PodScheduled") or {}
-        if scheduled.get("status") == "False":
-            return scheduled.get("reason") or "Unschedulable", scheduled.get("message") or ""
+    if refusal := next(filter(None, map(unscheduled, pods)), None):
+        return refusal.reason, refusal.message
     scheduler = gang.members[0].template["spec"]["schedulerName"]
     return "Pending", f"The scheduler has not answered yet. If it never does, check that one named {scheduler} runs"

@@ -8,7 +8,9 @@ from serving.render.autoscaler import DEFAULT_UTILIZATION
 from serving.render.workload import Workload
 from serving.view import View
 
-SCALED_OBJECT = Kind("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
+SCALED_OBJECT: Kind[Manifest] = Kind("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
+
+KEDA_PAUSE = "autoscaling.keda.sh/paused-replicas"
 
 
 class Keda(Integration):
@@ -36,12 +38,7 @@ def render_scaled_object(workload: Workload, config: Config) -> Manifest:
             behavior[direction] = {"stabilizationWindowSeconds": seconds}
     if behavior:
         spec["advanced"] = {"horizontalPodAutoscalerConfig": {"behavior": behavior}}
-    return {
-        "apiVersion": SCALED_OBJECT.api_version,
-        "kind": SCALED_OBJECT.name,
-        "metadata": workload.metadata(),
-        "spec": spec,
-    }
+    return SCALED_OBJECT.manifest(workload.metadata(), spec=spec)
 
 
 def _trigger(metric: Metric, workload: Workload, config: Config) -> Manifest | None:

@@ -9,9 +9,19 @@ from serving.api.conditions import Condition
 from serving.diagnosis.pods import is_live
 from serving.integrations.base import Integration, Unit, missing_api
 from serving.integrations.gang import Gang
-from serving.integrations.waiting import report_wait, restart_deadline, sentence, stored_condition
+from serving.integrations.waiting import report_wait, restart_deadline, sentence
 from serving.kube.errors import KubeError
-from serving.kube.objects import Kind, Manifest, condition_of, key_of, labels_of, true_condition
+from serving.kube.objects import (
+    AnyKind,
+    Kind,
+    Manifest,
+    StoredCondition,
+    condition_of,
+    key_of,
+    labels_of,
+    true_condition,
+)
+from serving.kube.shapes import TrimmedPod
 from serving.view import View
 
 if TYPE_CHECKING:
@@ -19,7 +29,9 @@ if TYPE_CHECKING:
 
 ADMITTED = "Admitted"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-WORKLOADS = tuple(Kind(f"kueue.x-k8s.io/{version}", "Workload", "workloads") for version in ("v1beta2", "v1beta1"))
+WORKLOADS = tuple[Kind[Manifest], ...](
+    Kind(f"kueue.x-k8s.io/{version}", "Workload", "workloads") for version in ("v1beta2", "v1beta1")
+)
 
 _EVICTED_POD = "WorkloadEvictedDueTo"
 _POSITION_SECONDS = 15
@@ -64,7 +76,7 @@ def _group(gang: Gang) -> None:
 class _QueueStatus:
     unit: Unit
     view: View
-    kind: Kind
+    kind: AnyKind
     queue: str
 
     def write(self) -> None:
@@ -100,7 +112,7 @@ class _QueueStatus:
         unit.conditions.append(verdict)
         restart_deadline(unit, self.view.now)
 
-    def _verdict(self, pod: Manifest, workload: Manifest | None) -> Condition:
+    def _verdict(self, pod: TrimmedPod, workload: Manifest | None) -> Condition:
         role, queue = self.unit.role, self.queue
         if workload is None:
             if is_live(pod) and "kueue.x-k8s.io/managed" not in labels_of(pod):
@@ -125,7 +137,7 @@ class _QueueStatus:
             )
             message = " ".join([f"The {role} has quota, and waits for admission checks.", *states])
             return Condition(ADMITTED, "False", "AdmissionCheck", message)
-        return _unmet(condition_of(workload, "QuotaReserved") or {}, f"The {role} is queued in LocalQueue {queue}.")
+        return _unmet(condition_of(workload, "QuotaReserved"), f"The {role} is queued in LocalQueue {queue}.")
 
     def _position(self, workload: Manifest | None) -> str:
         if workload is None or true_condition(workload, "QuotaReserved") or true_condition(workload, "Finished"):
@@ -139,9 +151,9 @@ class _QueueStatus:
         return f"It is at position {local} in that queue, and {shared} in its ClusterQueue."
 
 
-def _unmet(condition: Manifest, lead: str) -> Condition:
-    message = f"{lead} {sentence(condition.get('message'))}".rstrip()
-    return Condition(ADMITTED, "False", condition.get("reason") or "Pending", message)
+def _unmet(condition: StoredCondition | None, lead: str) -> Condition:
+    reason, message = (condition.get("reason"), condition.get("message")) if condition else (None, None)
+    return Condition(ADMITTED, "False", reason or "Pending", f"{lead} {sentence(message)}".rstrip())
 
 
 def _grant(admission: Manifest) -> str:
@@ -151,18 +163,18 @@ def _grant(admission: Manifest) -> str:
     return f"Admitted by ClusterQueue {admission.get('clusterQueue')}{on}."
 
 
-def _eviction(pod: Manifest, workload: Manifest | None) -> Manifest | None:
+def _eviction(pod: TrimmedPod, workload: Manifest | None) -> StoredCondition | None:
     if evicted := true_condition(workload or {}, "Evicted"):
         return evicted
-    stopped = true_condition(pod, "TerminationTarget") or {}
-    if (reason := stopped.get("reason", "")).startswith(_EVICTED_POD):
+    stopped = true_condition(pod, "TerminationTarget")
+    if stopped and (reason := stopped.get("reason", "")).startswith(_EVICTED_POD):
         return stopped | {"reason": reason.removeprefix(_EVICTED_POD)}
     return None
 
 
-def _remembering_eviction(unit: Unit, cause: Condition, evictions: Sequence[Manifest]) -> Condition:
+def _remembering_eviction(unit: Unit, cause: Condition, evictions: Sequence[StoredCondition]) -> Condition:
     """An evicted pod takes its Workload with it, so the condition carries the eviction until the unit runs again."""
-    lead, stored = f"Kueue evicted the {unit.role}:", stored_condition(unit, ADMITTED)
+    lead, stored = f"Kueue evicted the {unit.role}:", Condition.of(unit.owner, ADMITTED)
     if evictions:
         stored = _unmet(evictions[-1], lead)
     elif not stored.message.startswith(lead):

@@ -8,7 +8,7 @@ from serving.kube.objects import Kind, Manifest
 from serving.render.workload import DEFAULT_PORT, Workload, metadata
 from serving.view import View
 
-COLLECTOR = Kind("opentelemetry.io/v1beta1", "OpenTelemetryCollector", "opentelemetrycollectors")
+COLLECTOR: Kind[Manifest] = Kind("opentelemetry.io/v1beta1", "OpenTelemetryCollector", "opentelemetrycollectors")
 
 _LABELS = {"namespace": "k8s.namespace.name", "deployment": "k8s.deployment.name", "pod": "k8s.pod.name"}
 

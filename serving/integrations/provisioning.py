@@ -11,17 +11,26 @@ from dataclasses import dataclass
 from serving.api.capacity import PROVISIONING_CLASS, PROVISIONING_TIMEOUT, Provisioning
 from serving.api.conditions import Condition, Truth
 from serving.diagnosis.pods import is_live
-from serving.integrations.base import Unit, missing_api
+from serving.integrations.base import Integration, Unit, missing_api
 from serving.integrations.gang import Gang, capacity_settings, is_current, placed
 from serving.integrations.kueue import queue_of
-from serving.integrations.waiting import report_wait, seconds_since, sentence, stored_condition
+from serving.integrations.waiting import report_wait, seconds_since, sentence
 from serving.kube.kinds import POD_TEMPLATE, SERVICE
-from serving.kube.objects import Kind, Manifest, annotations_of, condition_of, key_of, labels_of, true_condition
+from serving.kube.objects import (
+    Kind,
+    Manifest,
+    StoredCondition,
+    annotations_of,
+    condition_of,
+    key_of,
+    labels_of,
+    true_condition,
+)
 from serving.render.injection.edits import section
 from serving.view import View
 
 CAPACITY_PROVISIONED = "CapacityProvisioned"
-PROVISIONING_REQUEST = Kind("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests")
+PROVISIONING_REQUEST: Kind[Manifest] = Kind("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests")
 
 _CONSUME = "autoscaling.x-k8s.io/consume-provisioning-request"
 _CLASS = "autoscaling.x-k8s.io/provisioning-class-name"
@@ -42,10 +51,17 @@ def consume_booking(pod: Manifest, requests: Iterable[Manifest]) -> None:
             section(pod["metadata"], "annotations").update(marks)
 
 
-def provision(unit: Unit, view: View) -> None:
-    settings = Provisioning.of(capacity_settings(unit))
-    if settings is None:
-        return
+class ProvisioningRequests(Integration):
+    name = "provisioning"
+    children = (PROVISIONING_REQUEST, POD_TEMPLATE)
+
+    def amend(self, unit: Unit, view: View) -> None:
+        is_asked = unit.role == "predictor" and PROVISIONING_CLASS in unit.workload.annotations
+        if is_asked and (settings := Provisioning.of(capacity_settings(unit))):
+            _provision(unit, settings, view)
+
+
+def _provision(unit: Unit, settings: Provisioning, view: View) -> None:
     if queue_of(unit):
         message = "The predictor is in a Kueue queue, whose provisioning-request admission check does the booking."
         unit.conditions.append(Condition(CAPACITY_PROVISIONED, "Unknown", "LeftToKueue", message))
@@ -104,15 +120,15 @@ class _Booking:
             unit.keep.update((POD_TEMPLATE, each["podTemplateRef"]["name"]) for each in request["spec"]["podSets"])
 
         if unplaced and not living:
-            end = _end_of(request) or {}
+            end = _end_of(request)
             message = (
                 "The booking ended before these pods had a node, and they cannot trigger a scale-up. "
                 f"Replace them: kubectl delete pod -n {unit.workload.namespace} {' '.join(unplaced)}"
             )
-            self.report("False", end.get("type", "BookingExpired"), message)
+            self.report("False", end["type"] if end else "BookingExpired", message)
         elif provisioned := true_condition(request, "Provisioned"):
             self._report_provisioned(provisioned)
-        elif (stored := stored_condition(unit, CAPACITY_PROVISIONED)).is_true:
+        elif (stored := Condition.of(unit.owner, CAPACITY_PROVISIONED)).is_true:
             unit.conditions.append(stored)
         else:
             self.report("True", "NotNeeded", "This revision's pods are already made. The next revision is booked.")
@@ -132,7 +148,7 @@ class _Booking:
         services = self.view.children(SERVICE, unit.owner)
         unit.keep.update((SERVICE, key_of(each).name) for each in services if "multinode/role" in labels_of(each))
 
-    def _report_provisioned(self, provisioned: Manifest) -> None:
+    def _report_provisioned(self, provisioned: StoredCondition) -> None:
         message = f"The Cluster Autoscaler found room for {self.gang.size} pods."
         self.report("True", provisioned.get("reason") or "Provisioned", message)
 
@@ -142,7 +158,7 @@ class _Booking:
         return self.settings.timeout_seconds - seconds_since(began, self.view.now)
 
     def _timed_out(self) -> Condition:
-        stored = stored_condition(self.gang.unit, CAPACITY_PROVISIONED)
+        stored = Condition.of(self.gang.unit.owner, CAPACITY_PROVISIONED)
         if self.request is None and stored.reason == "TimedOut":
             return stored  # It has the last words of the request.
         message = f"There was no room within {self.settings.timeout}. {_progress(self.request or {})[1]} {_RETRY}"
@@ -151,8 +167,7 @@ class _Booking:
     def _templates(self) -> list[Manifest]:
         gang = self.gang
         return [
-            gang.child(POD_TEMPLATE, f"-{member.role}", template=member.admitted(gang.unit, self.view))
-            for member in gang.members
+            gang.child(POD_TEMPLATE, f"-{member.role}", template=member.admitted(gang.unit)) for member in gang.members
         ]
 
     def _request(self) -> Manifest:
@@ -171,7 +186,7 @@ def _progress(request: Manifest) -> tuple[str, str]:
     return "Requested", "No Cluster Autoscaler has accepted the request; it needs --enable-provisioning-requests."
 
 
-def _end_of(request: Manifest) -> Manifest | None:
+def _end_of(request: Manifest) -> StoredCondition | None:
     ends = (true_condition(request, type_) for type_ in ("CapacityRevoked", "Failed", "BookingExpired"))
     return next(filter(None, ends), None)
 

@@ -2,10 +2,10 @@
 
 from serving.integrations.gang import Gang
 from serving.integrations.gang_scheduler import GangScheduler
-from serving.kube.objects import Kind, Manifest, annotations_of, true_condition
+from serving.kube.objects import AnyObject, Kind, Manifest, annotations_of, true_condition
 from serving.view import View
 
-POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
+POD_GROUP: Kind[Manifest] = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 
 # Without it each ReplicaSet gets a group of its own, which parts the head from its workers.
 _GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
@@ -20,11 +20,11 @@ class Volcano(GangScheduler):
             member.template["spec"]["schedulerName"] = "volcano"
             member.mark(annotations={_GROUP_ANNOTATION: gang.name})
         optional = {"queue": queue, "priorityClassName": gang.unit.workload.pod_spec.get("priorityClassName")}
-        spec = {"minMember": gang.size, "minResources": gang.requests(view)}
+        spec = {"minMember": gang.size, "minResources": gang.requests()}
         spec |= {field: value for field, value in optional.items() if value}
         gang.unit.extras.append(gang.child(POD_GROUP, spec=spec))
 
-    def gang_of(self, pod: Manifest) -> str | None:
+    def gang_of(self, pod: AnyObject) -> str | None:
         return annotations_of(pod).get(_GROUP_ANNOTATION)
 
     def obstacle(self, group: Manifest) -> tuple[str, str] | None:

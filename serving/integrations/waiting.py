@@ -5,7 +5,7 @@ from datetime import datetime
 from serving.api.conditions import Condition
 from serving.diagnosis.pods import CANNOT_START, CRASHED, OUT_OF_MEMORY, is_live
 from serving.integrations.base import Unit
-from serving.kube.objects import condition_of, is_ready, true_condition
+from serving.kube.objects import is_ready, true_condition
 
 _FAILURES = (CRASHED, OUT_OF_MEMORY, CANNOT_START, "FailedCreate")
 STALLED = "ProgressDeadlineExceeded"
@@ -34,11 +34,6 @@ def restart_deadline(unit: Unit, now: datetime) -> None:
     if left > 0:
         _count_as_waiting(unit, "Starting", "The pods have waited for room, and are starting now.")
         unit.requeue(left)
-
-
-def stored_condition(unit: Unit, type_: str) -> Condition:
-    """What the last pass said, which is all that is left of an object that has gone since."""
-    return Condition.from_json(condition_of(unit.owner, type_) or {"type": type_})
 
 
 def seconds_since(timestamp: str | None, now: datetime) -> float:

@@ -4,7 +4,7 @@ import json
 
 from serving.integrations.gang import Gang, Member, pod_requests
 from serving.integrations.gang_scheduler import GangScheduler
-from serving.kube.objects import Manifest, annotations_of, labels_of
+from serving.kube.objects import AnyObject, Manifest, annotations_of, labels_of
 from serving.view import View
 
 _APPLICATION_LABEL = "yunikorn.apache.org/app-id"
@@ -19,7 +19,7 @@ class YuniKorn(GangScheduler):
         labels = {_APPLICATION_LABEL: gang.name} | ({"yunikorn.apache.org/queue": queue} if queue else {})
         # On both templates, since YuniKorn reads it from whichever pod comes first.
         task_groups = self._running_task_groups(gang) or json.dumps(
-            [_task_group(member, gang, view) for member in gang.members], separators=(",", ":")
+            [_task_group(member, gang) for member in gang.members], separators=(",", ":")
         )
         for member in gang.members:
             member.template["spec"]["schedulerName"] = "yunikorn"
@@ -27,7 +27,7 @@ class YuniKorn(GangScheduler):
             # In the default style, a gang that has waited too long is placed pod by pod after all.
             member.template["metadata"]["annotations"].setdefault(_POLICY, "gangSchedulingStyle=Hard")
 
-    def gang_of(self, pod: Manifest) -> str | None:
+    def gang_of(self, pod: AnyObject) -> str | None:
         return labels_of(pod).get(_APPLICATION_LABEL)
 
     def _running_task_groups(self, gang: Gang) -> str | None:
@@ -38,8 +38,8 @@ class YuniKorn(GangScheduler):
         )
 
 
-def _task_group(member: Member, gang: Gang, view: View) -> Manifest:
+def _task_group(member: Member, gang: Gang) -> Manifest:
     """Without labels: placeholder pods would bear them, and the Service would send them requests."""
-    spec = member.admitted(gang.unit, view)["spec"]
+    spec = member.admitted(gang.unit)["spec"]
     placement = {field: spec[field] for field in ("nodeSelector", "tolerations", "affinity") if spec.get(field)}
     return {"name": member.role, "minMember": member.count, "minResource": pod_requests(spec), **placement}

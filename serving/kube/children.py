@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Literal, cast
 
 import msgspec
 
@@ -11,14 +12,40 @@ from serving.kube.client import Client
 from serving.kube.drift import DIGEST_ANNOTATION, satisfies
 from serving.kube.errors import AlreadyExists, ApiError, Conflict, Invalid, NotOwned
 from serving.kube.handover import hand_over
-from serving.kube.informer import Informer
+from serving.kube.informer import IDENTITY, Informer
 from serving.kube.kinds import DEPLOYMENT
-from serving.kube.objects import Key, Kind, Manifest, annotations_of, controller_of, is_terminating, key_of, labels_of
+from serving.kube.objects import (
+    AnyKind,
+    AnyObject,
+    Key,
+    Kind,
+    Manifest,
+    Metadata,
+    Object,
+    T,
+    annotations_of,
+    controller_of,
+    is_terminating,
+    key_of,
+    labels_of,
+    owner_reference,
+)
 
 log = logging.getLogger(__name__)
 
 
 _canonical = msgspec.json.Encoder(order="deterministic").encode
+
+
+class Stub(Object):
+    """All that is cached of somebody else's object: enough to see that its name is taken, and by whom."""
+
+    stub: Literal[True]
+
+
+def whole(cached: T | Stub | None) -> T | None:
+    """The way from a cache of children to an object's contents."""
+    return None if cached is None or "stub" in cached else cast(T, cached)
 
 
 @dataclass(frozen=True)
@@ -32,18 +59,18 @@ class Ownership:
     is_predecessor: Callable[[str], bool] = lambda _: False
     """Whether a field manager's name is that of the program which looked after the children before us."""
 
-    def trim(self, obj: Manifest) -> Manifest:
-        """Keep a child whole, and of any other object only enough to see that its name is taken."""
+    def trim(self, obj: T) -> T | Stub:
+        """Keep a child whole, and any other object as a stub."""
         controller = controller_of(obj)
         if controller and controller["apiVersion"].partition("/")[0] == self.group:
             return obj
         if not labels_of(obj).keys().isdisjoint(self.labels) or DIGEST_ANNOTATION in annotations_of(obj):
             return obj
-        kept = ("namespace", "name", "uid", "resourceVersion", "ownerReferences")
-        metadata = {name: obj["metadata"][name] for name in kept if name in obj["metadata"]}
-        return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": metadata}
+        kept = (*IDENTITY, "ownerReferences")
+        metadata = cast(Metadata, {name: obj["metadata"][name] for name in kept if name in obj["metadata"]})
+        return Stub(apiVersion=obj["apiVersion"], kind=obj["kind"], metadata=metadata, stub=True)
 
-    def check_claim(self, live: Manifest, child: Manifest, owner: Manifest | None) -> None:
+    def check_claim(self, live: AnyObject, child: Manifest, owner: AnyObject | None) -> None:
         """Raise NotOwned unless `live` may be made into `child`."""
         controller = controller_of(live)
         if owner is None:
@@ -58,31 +85,20 @@ class Ownership:
             raise NotOwned(live, controller)
 
 
-def owner_reference(owner: Manifest) -> Manifest:
-    return {
-        "apiVersion": owner["apiVersion"],
-        "kind": owner["kind"],
-        "name": owner["metadata"]["name"],
-        "uid": owner["metadata"]["uid"],
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
-
-
 class ChildWriter:
     """Writes the children that one informer caches."""
 
-    def __init__(self, client: Client, cache: Informer, ownership: Ownership) -> None:
+    def __init__(self, client: Client, cache: Informer[Any], ownership: Ownership) -> None:
         self._client = client
         self._cache = cache
-        self._kind = cache.kind
+        self._kind: Kind[Manifest] = cache.kind
         self._ownership = ownership
         self._seen: dict[Key, _Seen] = {}
         cache.subscribe(self._forget_deleted)
 
-    async def apply(self, child: Manifest, owner: Manifest | None) -> Manifest:
+    async def apply(self, child: Manifest, owner: AnyObject | None) -> AnyObject:
         desired, key = _stamp(self._kind, child, owner), key_of(child)
-        live = self._cache.get(key)
+        live: Manifest | None = self._cache.get(key)
         if live is None:
             written = await self._create(desired, owner)
         else:
@@ -90,10 +106,10 @@ class ChildWriter:
             if is_terminating(live) or self._is_settled(key, live, desired):
                 return live
             written = await self._update(desired, owner)
-        live = self._cache.written(written)
+        cached: Manifest = self._cache.written(written)
         if self._cache.get(key):
-            self._seen[key] = _Seen.of(live, desired)
-        return live
+            self._seen[key] = _Seen.of(cached, desired)
+        return cached
 
     def _is_settled(self, key: Key, live: Manifest, desired: Manifest) -> bool:
         if annotations_of(live).get(DIGEST_ANNOTATION) != annotations_of(desired)[DIGEST_ANNOTATION]:
@@ -108,7 +124,7 @@ class ChildWriter:
         self._seen[key] = now
         return True
 
-    async def _create(self, desired: Manifest, owner: Manifest | None) -> Manifest:
+    async def _create(self, desired: Manifest, owner: AnyObject | None) -> Manifest:
         # A create costs the API server less than an apply, and cannot overwrite an object that the cache has missed.
         try:
             created = await self._client.create(self._kind, desired)
@@ -117,7 +133,7 @@ class ChildWriter:
         log.debug("Created %s %s", self._kind.name, key_of(desired))
         return created
 
-    async def _update(self, desired: Manifest, owner: Manifest | None) -> Manifest:
+    async def _update(self, desired: Manifest, owner: AnyObject | None) -> Manifest:
         key = key_of(desired)
         live = await self._client.get(self._kind, key)  # The cache holds no managedFields.
         if live is None:
@@ -163,7 +179,7 @@ def _with_metadata(obj: Manifest, **values: object) -> Manifest:
     return obj | {"metadata": obj["metadata"] | values}
 
 
-def _stamp(kind: Kind, child: Manifest, owner: Manifest | None) -> Manifest:
+def _stamp(kind: AnyKind, child: Manifest, owner: AnyObject | None) -> Manifest:
     """The child as it is sent: with its owner and its digest."""
     if owner:
         child = _with_metadata(child, ownerReferences=[owner_reference(owner)])

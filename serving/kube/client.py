@@ -3,7 +3,7 @@
 import builtins
 import os
 from collections.abc import AsyncGenerator, Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 from urllib.parse import quote
 
 import msgspec
@@ -11,7 +11,7 @@ import msgspec
 from serving.kube.credentials import load_credentials
 from serving.kube.decoding import decode
 from serving.kube.errors import NotFound
-from serving.kube.objects import Key, Kind, Manifest, key_of
+from serving.kube.objects import AnyKind, AnyObject, Key, Kind, Manifest, T, key_of
 from serving.kube.rates import TokenBucket
 from serving.kube.transport import JSON, Transport
 
@@ -28,7 +28,9 @@ _PATCH_CONTENT_TYPES: dict[PatchType, str] = {
 }
 
 
-def path_of(kind: Kind, namespace: str | None = None, name: str | None = None, subresource: str | None = None) -> str:
+def path_of(
+    kind: AnyKind, namespace: str | None = None, name: str | None = None, subresource: str | None = None
+) -> str:
     """A URL path. Names are escaped, since some come from users' annotations."""
     path = _root_of(kind.api_version)
     if namespace and kind.namespaced:
@@ -103,21 +105,21 @@ class Client:
         headers = {"Accept": accept, "Content-Type": content_type}
         return decode(await self.transport.send(method, path, params, encoded, headers), dict)
 
-    async def get(self, kind: Kind, key: Key) -> Manifest | None:
+    async def get(self, kind: Kind[T], key: Key) -> T | None:
         """The object, or None if there is no such object or no such kind."""
         if key.name in ("", ".", "..") or "/" in key.name or "%" in key.name:
             return None  # No object has such a name, and the path would lead elsewhere.
         try:
-            return await self.request("GET", path_of(kind, *key))
+            return cast(T, await self.request("GET", path_of(kind, *key)))
         except NotFound:
             return None
 
     async def list(
-        self, kind: Kind, namespace: str | None = None, labels: str | None = None, fields: str | None = None
-    ) -> builtins.list[Manifest]:
+        self, kind: Kind[T], namespace: str | None = None, labels: str | None = None, fields: str | None = None
+    ) -> builtins.list[T]:
         """Every match, each with its apiVersion and kind. Raises NotFound if the kind is not served."""
         params = selectors(labels, fields) | {"limit": "500"}
-        found: builtins.list[Manifest] = []
+        found: builtins.list[Any] = []
         while True:
             page = await self.request("GET", path_of(kind, namespace), params=params)
             found += ({"apiVersion": kind.api_version, "kind": kind.name, **item} for item in page["items"] or ())
@@ -125,7 +127,7 @@ class Client:
                 return found
             params["continue"] = token
 
-    async def discover(self, api_version: str) -> builtins.list[Kind]:
+    async def discover(self, api_version: str) -> builtins.list[AnyKind]:
         """The kinds that are served at that version."""
         try:
             found = await self.request("GET", _root_of(api_version))
@@ -135,7 +137,7 @@ class Client:
         return [Kind(api_version, each["kind"], each["name"], each["namespaced"]) for each in resources]
 
     async def watch(
-        self, kind: Kind, namespace: str | None, params: Mapping[str, str]
+        self, kind: AnyKind, namespace: str | None, params: Mapping[str, str]
     ) -> AsyncGenerator[Manifest, None]:
         """The events of one watch, until the API server ends it after `timeoutSeconds`."""
         timeout = int(params["timeoutSeconds"]) + 30
@@ -149,41 +151,51 @@ class Client:
                     unfinished.clear()
                 unfinished.append(rest)
 
-    async def create(self, kind: Kind, obj: Manifest, *, dry_run: bool = False) -> Manifest:
+    async def create(self, kind: Kind[T], obj: AnyObject, *, dry_run: bool = False) -> T:
         path = path_of(kind, obj.get("metadata", {}).get("namespace"))
-        return await self.request("POST", path, params=self._writing(dry_run), body=obj)
+        return cast(T, await self.request("POST", path, params=self._writing(dry_run), body=obj))
 
     async def replace(
-        self, kind: Kind, obj: Manifest, *, subresource: str | None = None, dry_run: bool = False
-    ) -> Manifest:
+        self, kind: Kind[T], obj: AnyObject, *, subresource: str | None = None, dry_run: bool = False
+    ) -> T:
         """Raises Conflict unless the object's resourceVersion is still the current one."""
         path = path_of(kind, *key_of(obj), subresource)
-        return await self.request("PUT", path, params=self._writing(dry_run), body=obj)
+        return cast(T, await self.request("PUT", path, params=self._writing(dry_run), body=obj))
 
     async def patch(
         self,
-        kind: Kind,
+        kind: Kind[T],
         key: Key,
         body: Any,
         *,
         type: PatchType = "merge",  # noqa: A002 - as in `kubectl patch --type`
         subresource: str | None = None,
         dry_run: bool = False,
-    ) -> Manifest:
+    ) -> T:
         path, params = path_of(kind, *key, subresource), self._writing(dry_run)
-        return await self.request("PATCH", path, params=params, body=body, content_type=_PATCH_CONTENT_TYPES[type])
+        return cast(
+            T, await self.request("PATCH", path, params=params, body=body, content_type=_PATCH_CONTENT_TYPES[type])
+        )
 
     async def apply(
-        self, kind: Kind, obj: Manifest, *, force: bool = True, subresource: str | None = None, dry_run: bool = False
-    ) -> Manifest:
+        self,
+        kind: Kind[T],
+        obj: AnyObject,
+        *,
+        force: bool = True,
+        subresource: str | None = None,
+        dry_run: bool = False,
+    ) -> T:
         """Server-side apply. With `force`, it takes over the fields that others have set differently."""
         path = path_of(kind, *key_of(obj), subresource)
         params = self._writing(dry_run) | {"force": "true" if force else "false"}
-        return await self.request("PATCH", path, params=params, body=obj, content_type=_PATCH_CONTENT_TYPES["apply"])
+        return cast(
+            T, await self.request("PATCH", path, params=params, body=obj, content_type=_PATCH_CONTENT_TYPES["apply"])
+        )
 
     async def delete(
         self,
-        kind: Kind,
+        kind: AnyKind,
         key: Key,
         *,
         uid: str | None = None,

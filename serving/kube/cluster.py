@@ -3,15 +3,15 @@
 import asyncio
 import logging
 import random
-from collections.abc import Collection, Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, cast
 
-from serving.kube.children import ChildWriter, Ownership
+from serving.kube.children import ChildWriter, Ownership, Stub
 from serving.kube.client import Client
 from serving.kube.errors import KubeError, NotFound
 from serving.kube.events import EventRecorder
-from serving.kube.informer import Informer, Trim
-from serving.kube.objects import Kind, Manifest, controller_of, is_terminating, key_of
+from serving.kube.informer import Informer
+from serving.kube.objects import AnyKind, AnyObject, Kind, Manifest, T, controller_of, is_terminating, key_of
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +44,12 @@ class Cluster:
         self.events = EventRecorder(events or client)
         self.server_version = ServerVersion(0, 0)
         self._ownership = ownership or Ownership(group="")
-        self._informers: dict[Hashable, Informer] = {}
-        self._writers: dict[Informer, ChildWriter] = {}
+        self._informers: dict[Hashable, Informer[Any]] = {}
+        self._writers: dict[Informer[Any], ChildWriter] = {}
         self._tasks: asyncio.TaskGroup | None = None
 
     @property
-    def informers(self) -> list[Informer]:
+    def informers(self) -> list[Informer[Any]]:
         return [*self._informers.values()]
 
     def watches(self, namespace: str) -> bool:
@@ -57,14 +57,14 @@ class Cluster:
 
     def watch(
         self,
-        kind: Kind,
+        kind: Kind[T],
         *,
         labels: str | None = None,
         fields: str | None = None,
         namespace: str | None = None,
         optional: bool = False,
-        trim: Trim | None = None,
-    ) -> Informer:
+        trim: Callable[[Any], T] | None = None,
+    ) -> Informer[T]:
         """The informer for these selectors, shared by all who ask for the same. It is optional only if all say so."""
         # A manager that is confined to some namespaces may have been given no rights outside them.
         # And any of our own CRDs may be installed later, or never.
@@ -82,9 +82,9 @@ class Cluster:
             self._tasks.create_task(informer.run())
         return informer
 
-    def children(self, kind: Kind, *, optional: bool = False) -> Informer:
+    def children(self, kind: Kind[T], *, optional: bool = False) -> Informer[T | Stub]:
         """Every object of the kind, so that a taken name is seen without asking. Other people's are only stubs."""
-        return self.watch(kind, optional=optional, trim=self._ownership.trim)
+        return self.watch(cast(AnyKind, kind), optional=optional, trim=self._ownership.trim)
 
     async def run(self) -> None:
         """Keep the caches fresh and send the Events, until cancelled."""
@@ -107,7 +107,7 @@ class Cluster:
         # Managed clusters decorate the minor version, as in "33+".
         self.server_version = ServerVersion(int(found["major"]), int(found["minor"].rstrip("+")))
 
-    async def apply(self, cache: Informer, child: Manifest, *, owner: Manifest | None) -> Manifest:
+    async def apply(self, cache: Informer[Any], child: Manifest, *, owner: AnyObject | None) -> AnyObject:
         """Make `child` exist, controlled by `owner`, and return it as it now is. Writes only if it differs.
 
         `cache` must select the child. Raises NotOwned if the name is taken by an object that is not the owner's.
@@ -116,17 +116,11 @@ class Cluster:
             self._writers[cache] = ChildWriter(self.client, cache, self._ownership)
         return await self._writers[cache].apply(child, owner)
 
-    def owned(self, cache: Informer, owner: Manifest) -> list[Manifest]:
+    def owned(self, cache: Informer[T], owner: AnyObject) -> list[T]:
         cache.add_index(_BY_OWNER, _controller_uid)
         return cache.lookup(_BY_OWNER, owner["metadata"]["uid"])
 
-    async def prune(self, cache: Informer, owner: Manifest, keep: Collection[str] = ()) -> None:
-        """Delete the owner's children in this cache, except those named."""
-        for child in self.owned(cache, owner):
-            if child["metadata"]["name"] not in keep:
-                await self.delete(cache, child)
-
-    async def delete(self, cache: Informer, obj: Manifest) -> None:
+    async def delete(self, cache: Informer[T], obj: T) -> None:
         """Delete this very object, never a later one of the same name."""
         if is_terminating(obj):
             return
@@ -138,16 +132,16 @@ class Cluster:
         else:
             cache.deleted(obj)
 
-    async def write_status(self, cache: Informer, obj: Manifest, status: Manifest) -> Manifest:
+    async def write_status(self, cache: Informer[T], obj: T, status: AnyObject) -> T:
         """Replace the status, unless it is the same. Raises Conflict if the object has changed since it was cached."""
         if status == (obj.get("status") or {}):
             return obj
         try:
-            return cache.written(await self.client.replace(cache.kind, obj | {"status": status}, subresource="status"))
+            return cache.written(await self.client.replace(cache.kind, {**obj, "status": status}, subresource="status"))
         except NotFound:
             return obj
 
-    async def set_finalizer(self, cache: Informer, obj: Manifest, finalizer: str, *, present: bool) -> Manifest:
+    async def set_finalizer(self, cache: Informer[T], obj: T, finalizer: str, *, present: bool) -> T:
         """Add or remove a finalizer, unless that is done. Raises Conflict rather than lose somebody else's."""
         finalizers = obj["metadata"].get("finalizers") or []
         if (finalizer in finalizers) == present:
@@ -161,7 +155,7 @@ class Cluster:
             return obj
         if is_terminating(obj) and not finalizers:
             cache.deleted(obj)
-            return patched
+            return obj
         return cache.written(patched)
 
     async def _follow_version(self) -> None:
@@ -180,6 +174,6 @@ class Cluster:
                 informer.replay()
 
 
-def _controller_uid(obj: Manifest) -> list[str]:
+def _controller_uid(obj: AnyObject) -> list[str]:
     controller = controller_of(obj)
     return [controller["uid"]] if controller else []

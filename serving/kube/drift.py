@@ -7,7 +7,7 @@ None of that is drift.
 from typing import Any
 
 from configmap.quantity import parse_quantity
-from serving.kube.objects import Manifest
+from serving.kube.objects import AnyObject, Manifest
 
 DIGEST_ANNOTATION = "salver.dev/applied"
 """A digest of the child as last asked for. Comparing with the live object cannot show that a field was removed."""
@@ -44,7 +44,7 @@ _DEFAULTED_NUMBERS = frozenset(
 )
 
 
-def satisfies(live: Manifest, desired: Manifest) -> bool:
+def satisfies(live: AnyObject, desired: Manifest) -> bool:
     built_in = desired["apiVersion"] in ("v1", "apps/v1")
     return _covers(live, desired, "", "", _SHARED_LISTS if built_in else _SHARED_METADATA_LISTS)
 

@@ -13,7 +13,7 @@ TerminalError        a reconcile failed, and trying again cannot help
 import json
 import re
 
-from serving.kube.objects import Manifest
+from serving.kube.objects import AnyObject, Manifest, OwnerReference
 
 
 class KubeError(Exception):
@@ -37,7 +37,7 @@ class TerminalError(Exception):
 
 
 class NotOwned(KubeError):
-    def __init__(self, existing: Manifest, controller: Manifest | None) -> None:
+    def __init__(self, existing: AnyObject, controller: OwnerReference | None) -> None:
         self.kind: str = existing["kind"]
         self.name: str = existing["metadata"]["name"]
         whose = f"belongs to {controller['kind']} {controller['name']}" if controller else "was made by someone else"

@@ -12,7 +12,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 from serving.kube.client import Client
 from serving.kube.errors import AlreadyExists, KubeError, NotFound, Unreachable
 from serving.kube.kinds import EVENT
-from serving.kube.objects import Key, Manifest, format_time
+from serving.kube.objects import AnyObject, Key, Manifest, format_time
 from serving.kube.rates import Clock, TokenBucket
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class EventRecorder:
 
     def record(
         self,
-        obj: Manifest,
+        obj: AnyObject,
         type_: Literal["Normal", "Warning"],
         reason: str,
         message: str,

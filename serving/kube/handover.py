@@ -7,11 +7,11 @@ we stop setting it, or the apply would reset it to 1 under the autoscaler.
 
 from collections.abc import Callable
 
-from serving.kube.objects import Manifest, controller_of
+from serving.kube.objects import AnyObject, Manifest, controller_of
 
 
 def hand_over(
-    live: Manifest, desired: Manifest, manager: str, is_predecessor: Callable[[str], bool]
+    live: AnyObject, desired: Manifest, manager: str, is_predecessor: Callable[[str], bool]
 ) -> list[Manifest] | None:
     """The `managedFields` that `live` needs before `manager` applies `desired`, or None if it has them."""
     entries: list[Manifest] = live["metadata"].get("managedFields") or []

@@ -3,41 +3,43 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 from serving.kube.client import Client, selectors
 from serving.kube.errors import Forbidden, KubeError, NotFound
-from serving.kube.objects import Key, Kind, Manifest, key_of
+from serving.kube.objects import AnyKind, AnyObject, Key, Manifest, T, key_of
 from serving.kube.rates import doubling
 from serving.kube.reflector import Reflector
 from serving.kube.store import Store
 
 log = logging.getLogger(__name__)
 
-Trim = Callable[[Manifest], Manifest]
-"""Returns the part of an object to keep, which must include its name, namespace, uid and resourceVersion."""
+IDENTITY = ("namespace", "name", "uid", "resourceVersion")
+"""The metadata that a trimmed object must keep."""
 
 
-def _version_of(obj: Manifest) -> int:
+def _version_of(obj: AnyObject) -> int:
     # Within one resource, versions are increasing integers. The API promises this of built-in and custom resources.
     return int(obj["metadata"]["resourceVersion"])
 
 
-class Informer(Store):
+class Informer(Store[T]):
     """An object in it never gives way to an older version of itself, however far the watch lags behind our writes.
 
     An optional informer whose kind is not served, or may not be read, is empty and not `available`.
+    `trim` gives the part of an object to keep, its `IDENTITY` included.
     """
 
     def __init__(
         self,
         client: Client,
-        kind: Kind,
+        kind: AnyKind,
         *,
         namespaces: Sequence[str] = (),
         labels: str | None = None,
         fields: str | None = None,
         optional: bool = False,
-        trim: Trim | None = None,
+        trim: Callable[[Any], T] | None = None,
     ) -> None:
         super().__init__()
         self.kind = kind
@@ -71,9 +73,9 @@ class Informer(Store):
         """Call back, with no arguments, whenever `available` changes."""
         self._availability_callbacks.append(callback)
 
-    def written(self, obj: Manifest) -> Manifest:
+    def written(self, answer: AnyObject) -> T:
         """Take the API server's answer to a write of an object that this informer selects. Returns it as cached."""
-        obj = self.prepare(obj)
+        obj = self.prepare(dict(answer))
         key = key_of(obj)
         heard = self._heard.get(key.namespace, self._heard.get(None))
         # If the watch got there first, the cache already holds this version or what came of it, deletion included.
@@ -81,7 +83,7 @@ class Informer(Store):
             self._keep_newer(key, obj)
         return obj
 
-    def deleted(self, obj: Manifest) -> None:
+    def deleted(self, obj: T) -> None:
         """Take the news that we have deleted an object."""
         key, uid = key_of(obj), obj["metadata"]["uid"]
         if (cached := self.get(key)) and cached["metadata"]["uid"] == uid:
@@ -90,12 +92,12 @@ class Informer(Store):
 
     # The reflectors' side.
 
-    def prepare(self, obj: Manifest) -> Manifest:
+    def prepare(self, obj: Manifest) -> T:
         obj["apiVersion"], obj["kind"] = self.kind.api_version, self.kind.name
         obj["metadata"].pop("managedFields", None)
-        return self._trim(obj) if self._trim else obj
+        return self._trim(obj) if self._trim else cast(T, obj)
 
-    def replace(self, namespace: str | None, objects: list[Manifest], version: str) -> None:
+    def replace(self, namespace: str | None, objects: list[T], version: str) -> None:
         rolled_back = int(version) < self._heard.get(namespace, 0)  # etcd was restored from a backup.
         self._heard[namespace] = int(version)
         self._absences.pop(namespace, None)
@@ -141,7 +143,7 @@ class Informer(Store):
         self._review()
         return doubling(absences, 1, 120)
 
-    def _keep_newer(self, key: Key, obj: Manifest) -> None:
+    def _keep_newer(self, key: Key, obj: T) -> None:
         cached = self.get(key)
         if cached is not None and _version_of(cached) >= _version_of(obj):
             return

@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import cast
 
 from serving.kube.client import Client
 from serving.kube.errors import Conflict, KubeError, NotLeading
 from serving.kube.kinds import LEASE
-from serving.kube.objects import Key, Manifest
+from serving.kube.objects import Key
 from serving.kube.rates import Clock
+from serving.kube.shapes import Lease
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ class Election:
         key: Key,
         identity: str,
         timing: Timing,
-        announce: Callable[[Manifest, str], object] = lambda lease, message: None,
+        announce: Callable[[Lease, str], object] = lambda lease, message: None,
         clock: Clock = time.monotonic,
     ) -> None:
         self.key = key
@@ -44,7 +46,7 @@ class Election:
         self._timing = timing
         self._announce = announce
         self._clock = clock
-        self._lease: Manifest | None = None
+        self._lease: Lease | None = None
         self._changed = clock()  # When we saw the record change. Another machine's timestamps mean nothing here.
         self._leads_until = -math.inf
         self._has_led = False
@@ -132,7 +134,7 @@ class Election:
     async def _read_and_claim(self) -> bool:
         lease = await self._client.get(LEASE, self.key)
         if lease is None:
-            fresh = {"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": self.key._asdict()}
+            fresh = cast(Lease, LEASE.manifest(self.key._asdict()))
             self._observe(await self._client.create(LEASE, self._claim(fresh)))
             return True
         self._observe(lease)
@@ -143,7 +145,7 @@ class Election:
         self._observe(await self._client.replace(LEASE, self._claim(lease)))
         return True
 
-    def _claim(self, lease: Manifest) -> Manifest:
+    def _claim(self, lease: Lease) -> Lease:
         spec, now = lease.get("spec") or {}, _micro_time()
         if spec.get("holderIdentity") != self.identity:
             transitions = spec.get("leaseTransitions", 0) + 1 if "spec" in lease else 0
@@ -152,7 +154,7 @@ class Election:
             "spec": spec | {"leaseDurationSeconds": math.ceil(self._timing.lease_duration), "renewTime": now}
         }
 
-    def _observe(self, lease: Manifest) -> None:
+    def _observe(self, lease: Lease) -> None:
         if self._lease is None or lease.get("spec") != self._lease.get("spec"):
             self._changed = self._clock()
         self._lease = lease

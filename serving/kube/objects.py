@@ -1,12 +1,64 @@
-"""Kubernetes objects as plain JSON, and the two ways to name them: by kind and by key."""
+"""Kubernetes objects as plain JSON: the parts that all of them share, and how to name one by kind and by key."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Required, TypedDict, TypeVar
 
 Manifest = dict[str, Any]
-"""An object, or part of one, as the API server sends it. One that came from a cache is never changed."""
+"""JSON that is being written, or is passed on unread. What Salver reads has a TypedDict: see `shapes`."""
+AnyObject = Mapping[str, Any]
+"""Either of the two, to read. An object that came from a cache is never changed."""
+
+T = TypeVar("T", bound=AnyObject)
+
+
+class OwnerReference(TypedDict, total=False):
+    apiVersion: Required[str]
+    kind: Required[str]
+    name: Required[str]
+    uid: Required[str]
+    controller: bool
+    blockOwnerDeletion: bool
+
+
+class Metadata(TypedDict, total=False):
+    name: str
+    namespace: str
+    uid: str
+    resourceVersion: str
+    generation: int
+    creationTimestamp: str
+    deletionTimestamp: str
+    deletionGracePeriodSeconds: int
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    finalizers: list[str]
+    ownerReferences: list[OwnerReference]
+    managedFields: list[Manifest]
+
+
+class Object(TypedDict):
+    apiVersion: str
+    kind: str
+    metadata: Metadata
+
+
+class StoredCondition(TypedDict, total=False):
+    """One aspect of the resource's state."""
+
+    type: Required[str]
+    """Which aspect, such as `Ready`."""
+    status: Required[str]
+    """`True`, `False` or `Unknown`."""
+    reason: str
+    """The cause in one word, for programs."""
+    message: str
+    """The cause and what to do about it, for people."""
+    severity: str
+    """`Info` on the conditions that only add detail."""
+    lastTransitionTime: str
+    """When the condition last changed."""
 
 
 class Key(NamedTuple):
@@ -20,8 +72,8 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
-    """One resource of the API, at one version."""
+class Kind(Generic[T]):
+    """One resource of the API, at one version. `T` is the type in which clients, caches and views give its objects."""
 
     api_version: str
     name: str
@@ -32,57 +84,81 @@ class Kind:
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
 
-    def describes(self, obj: Manifest) -> bool:
+    def describes(self, obj: AnyObject) -> bool:
         return obj.get("kind") == self.name and obj.get("apiVersion") == self.api_version
+
+    def manifest(self, metadata: AnyObject, **body: object) -> Manifest:
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **body}
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
-Reference = tuple[Kind, Key]
-"""Which object, of any kind."""
+AnyKind = Kind[Any]
+Reference = tuple[AnyKind, Key]
 
 
-def key_of(obj: Manifest) -> Key:
+def metadata_of(obj: AnyObject) -> Metadata:
+    metadata: Metadata = obj.get("metadata", {})
+    return metadata
+
+
+def key_of(obj: AnyObject) -> Key:
     metadata = obj["metadata"]
     return Key(metadata.get("namespace") or "", metadata["name"])
 
 
-def labels_of(obj: Manifest) -> Mapping[str, str]:
-    return obj.get("metadata", {}).get("labels") or {}
+def labels_of(obj: AnyObject) -> Mapping[str, str]:
+    return metadata_of(obj).get("labels") or {}
 
 
-def annotations_of(obj: Manifest) -> Mapping[str, str]:
-    return obj.get("metadata", {}).get("annotations") or {}
+def annotations_of(obj: AnyObject) -> Mapping[str, str]:
+    return metadata_of(obj).get("annotations") or {}
 
 
-def controller_of(obj: Manifest) -> Manifest | None:
-    """The owner reference of the object's controller, if it has one."""
-    return next((owner for owner in obj["metadata"].get("ownerReferences") or () if owner.get("controller")), None)
+def controller_of(obj: AnyObject) -> OwnerReference | None:
+    return next((owner for owner in metadata_of(obj).get("ownerReferences") or () if owner.get("controller")), None)
 
 
-def is_controlled_by(obj: Manifest, owner: Manifest) -> bool:
+def is_controlled_by(obj: AnyObject, owner: AnyObject) -> bool:
     controller = controller_of(obj)
-    return controller is not None and controller["uid"] == owner["metadata"].get("uid")
+    return controller is not None and controller["uid"] == metadata_of(owner).get("uid")
 
 
-def is_terminating(obj: Manifest) -> bool:
-    return bool(obj["metadata"].get("deletionTimestamp"))
+def owner_reference(owner: AnyObject) -> OwnerReference:
+    return {
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": metadata_of(owner)["name"],
+        "uid": metadata_of(owner)["uid"],
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
 
 
-def condition_of(obj: Manifest, type_: str) -> Manifest | None:
+def is_terminating(obj: AnyObject) -> bool:
+    return bool(metadata_of(obj).get("deletionTimestamp"))
+
+
+def is_observed(obj: AnyObject) -> bool:
+    """Whether its status describes its present spec."""
+    seen: int = (obj.get("status") or {}).get("observedGeneration", 0)
+    return seen >= metadata_of(obj).get("generation", 1)
+
+
+def condition_of(obj: AnyObject, type_: str) -> StoredCondition | None:
     """The entry of `status.conditions` with that type, if there is one."""
     conditions = (obj.get("status") or {}).get("conditions") or ()
     return next((condition for condition in conditions if condition.get("type") == type_), None)
 
 
-def true_condition(obj: Manifest, type_: str) -> Manifest | None:
+def true_condition(obj: AnyObject, type_: str) -> StoredCondition | None:
     """The same, but only if its status is True."""
     condition = condition_of(obj, type_)
     return condition if condition and condition.get("status") == "True" else None
 
 
-def is_ready(obj: Manifest) -> bool:
+def is_ready(obj: AnyObject) -> bool:
     return true_condition(obj, "Ready") is not None
 
 

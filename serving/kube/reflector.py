@@ -6,24 +6,24 @@ import random
 import time
 from collections.abc import Mapping
 from contextlib import aclosing
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 
 from serving.kube.client import Client, path_of
 from serving.kube.decoding import decode
 from serving.kube.errors import Expired, KubeError, TooManyRequests, Unreachable, error_for
-from serving.kube.objects import Kind, Manifest
+from serving.kube.objects import AnyKind, AnyObject, Manifest
 from serving.kube.rates import Backoff
 
 log = logging.getLogger(__name__)
 
 
 class Sink(Protocol):
-    def prepare(self, obj: Manifest) -> Manifest:
+    def prepare(self, obj: Manifest) -> AnyObject:
         """Cut an object down to what is worth keeping."""
 
-    def replace(self, namespace: str | None, objects: list[Manifest], version: str) -> None:
+    def replace(self, namespace: str | None, objects: list[Any], version: str) -> None:
         """These prepared objects are all that existed at that version."""
 
     def advance(self, namespace: str | None, event: str, obj: Manifest) -> None:
@@ -41,7 +41,7 @@ class _Page(msgspec.Struct):
 
 class Reflector:
     def __init__(
-        self, client: Client, kind: Kind, namespace: str | None, selectors: Mapping[str, str], sink: Sink
+        self, client: Client, kind: AnyKind, namespace: str | None, selectors: Mapping[str, str], sink: Sink
     ) -> None:
         self._client = client
         self._kind = kind
@@ -75,7 +75,7 @@ class Reflector:
         return {"limit": "500"} if self._version == "0" else {}
 
     async def _read_pages(self, params: dict[str, str]) -> None:
-        objects: list[Manifest] = []
+        objects: list[AnyObject] = []
         while True:
             path = path_of(self._kind, self._namespace)
             body = await self._client.transport.send("GET", path, {**self._selectors, **params})

@@ -3,22 +3,23 @@
 import builtins
 import logging
 from collections.abc import Callable, Iterable
+from typing import Generic
 
-from serving.kube.objects import Key, Manifest
+from serving.kube.objects import Key, T
 
 log = logging.getLogger(__name__)
 
-Indexer = Callable[[Manifest], Iterable[str]]
-Subscriber = Callable[[Manifest | None, Manifest | None], object]
+Indexer = Callable[[T], Iterable[str]]
+Subscriber = Callable[[T | None, T | None], object]
 """Called with the old and the new object; None stands for one that did not, or does not, exist."""
 
 
-class _Index:
-    def __init__(self, indexer: Indexer) -> None:
+class _Index(Generic[T]):
+    def __init__(self, indexer: Indexer[T]) -> None:
         self._indexer = indexer
         self.keys: dict[str, dict[Key, None]] = {}
 
-    def move(self, key: Key, old: Manifest | None, new: Manifest | None) -> None:
+    def move(self, key: Key, old: T | None, new: T | None) -> None:
         before, after = self._values(key, old), self._values(key, new)
         for value in before - after:
             del self.keys[value][key]
@@ -27,7 +28,7 @@ class _Index:
         for value in after - before:
             self.keys.setdefault(value, {})[key] = None
 
-    def _values(self, key: Key, obj: Manifest | None) -> set[str]:
+    def _values(self, key: Key, obj: T | None) -> set[str]:
         try:
             return set(self._indexer(obj)) if obj else set()
         except Exception:
@@ -35,13 +36,13 @@ class _Index:
             return set()
 
 
-class Store:
+class Store(Generic[T]):
     """What it returns is shared with every other reader: never change it."""
 
     def __init__(self) -> None:
-        self._namespaces: dict[str, dict[str, Manifest]] = {}
-        self._indexes: dict[str, _Index] = {}
-        self._subscribers: builtins.list[Subscriber] = []
+        self._namespaces: dict[str, dict[str, T]] = {}
+        self._indexes: dict[str, _Index[T]] = {}
+        self._subscribers: builtins.list[Subscriber[T]] = []
 
     def __len__(self) -> int:
         return sum(map(len, self._namespaces.values()))
@@ -49,11 +50,11 @@ class Store:
     def __bool__(self) -> bool:
         return True  # An empty cache is still a cache.
 
-    def get(self, key: Key) -> Manifest | None:
+    def get(self, key: Key) -> T | None:
         objects = self._namespaces.get(key.namespace)
         return objects.get(key.name) if objects else None
 
-    def list(self, namespace: str | None = None) -> builtins.list[Manifest]:
+    def list(self, namespace: str | None = None) -> builtins.list[T]:
         if namespace is not None:
             return [*self._namespaces.get(namespace, {}).values()]
         return [obj for objects in self._namespaces.values() for obj in objects.values()]
@@ -61,17 +62,17 @@ class Store:
     def keys(self) -> builtins.list[Key]:
         return [Key(namespace, name) for namespace, objects in self._namespaces.items() for name in objects]
 
-    def add_index(self, name: str, indexer: Indexer) -> None:
+    def add_index(self, name: str, indexer: Indexer[T]) -> None:
         """Make objects findable by the values that `indexer` gives for them. A name already in use keeps its index."""
         if name not in self._indexes:
             self._indexes[name] = index = _Index(indexer)
             for key in self.keys():
                 index.move(key, None, self.get(key))
 
-    def lookup(self, name: str, value: str) -> builtins.list[Manifest]:
+    def lookup(self, name: str, value: str) -> builtins.list[T]:
         return [self._namespaces[key.namespace][key.name] for key in self._indexes[name].keys.get(value, ())]
 
-    def subscribe(self, subscriber: Subscriber) -> None:
+    def subscribe(self, subscriber: Subscriber[T]) -> None:
         """Hear of every change, after the store has made it, starting with the objects that are already there."""
         self._subscribers.append(subscriber)
         for obj in self.list():
@@ -82,7 +83,7 @@ class Store:
         for key in self.keys():
             self._announce(key, obj := self.get(key), obj)
 
-    def _set(self, key: Key, new: Manifest | None) -> None:
+    def _set(self, key: Key, new: T | None) -> None:
         old = self.get(key)
         if new is not None:
             self._namespaces.setdefault(key.namespace, {})[key.name] = new
@@ -96,7 +97,7 @@ class Store:
             index.move(key, old, new)
         self._announce(key, old, new)
 
-    def _announce(self, key: Key, old: Manifest | None, new: Manifest | None) -> None:
+    def _announce(self, key: Key, old: T | None, new: T | None) -> None:
         for subscriber in self._subscribers:
             try:
                 subscriber(old, new)

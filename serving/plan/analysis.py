@@ -9,19 +9,10 @@ from configmap.gotemplate import Template, TemplateError
 from serving.api.rollout import RolloutSettings
 from serving.diagnosis.deployments import is_blocked
 from serving.integrations.base import Unit
+from serving.integrations.istio import ISTIO_ERROR_RATE, ISTIO_LATENCY
 from serving.integrations.prometheus import InstantQuery, Sample
 from serving.kube.objects import key_of
 from serving.view import View
-
-_CANARY = 'reporter="source",destination_service_namespace="{{.Namespace}}",destination_service_name="{{.Service}}"'
-ISTIO_ERROR_RATE = (
-    "(sum(rate(istio_requests_total{" + _CANARY + ',response_code=~"5.."}[{{.Window}}])) or vector(0))'
-    " / sum(rate(istio_requests_total{" + _CANARY + "}[{{.Window}}]))"
-)
-ISTIO_LATENCY = (
-    "histogram_quantile(0.99, sum by (le) "
-    "(rate(istio_request_duration_milliseconds_bucket{" + _CANARY + "}[{{.Window}}]))) / 1000"
-)
 
 _RETRY_SECONDS = 15
 

@@ -1,9 +1,14 @@
 """`serving.kserve.io/disable-auto-update`: a Ready service ignores changes to its runtime until it is itself edited."""
 
+from typing import cast
+
 from serving.api.inference_service import InferenceService
 from serving.api.own_annotations import OWN_PREFIX
 from serving.diagnosis.deployments import is_rolled_out
+from serving.integrations.knative import KnativeService
+from serving.kube.kinds import DEPLOYMENT
 from serving.kube.objects import Manifest, annotations_of, is_ready
+from serving.kube.shapes import Deployment
 from serving.plan.revisions import CREATED, GOOD
 from serving.render.deployment import short_hash, template_hash
 
@@ -11,12 +16,16 @@ _ASKED = "serving.kserve.io/disable-auto-update"
 _SOURCE = "salver.dev/rendered-from"
 
 
-def is_frozen(service: InferenceService, live: Manifest | None) -> bool:
+def is_frozen(service: InferenceService, live: Deployment | KnativeService | None) -> bool:
     """Whether this Deployment or Knative Service should stay on its template."""
     if live is None or service.annotations.get(_ASKED) != "true":
         return False
     # The workload's own health counts too: a runtime that is away for a moment makes the service not Ready.
-    if not (is_ready({"status": service.status}) or is_ready(live) or is_rolled_out(live)):
+    if not (
+        is_ready({"status": service.status})
+        or is_ready(live)
+        or (DEPLOYMENT.describes(live) and is_rolled_out(cast(Deployment, live)))
+    ):
         return False
     if (source := annotations_of(live).get(_SOURCE)) is not None:
         return source == _source(service)

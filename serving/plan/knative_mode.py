@@ -6,12 +6,19 @@ from configmap.modes import DeploymentMode
 from serving.api.component import ComponentType
 from serving.api.conditions import Condition, derive_ready
 from serving.api.inference_service import is_stopped
-from serving.diagnosis.deployments import is_observed
+from serving.api.status import ServingObject
 from serving.diagnosis.pods import diagnose_pods, is_live
 from serving.integrations.base import missing_api
-from serving.integrations.knative import knative_component_status, knative_condition, knative_traffic
-from serving.kube.kinds import CONFIG_MAP, POD
-from serving.kube.objects import Key, Manifest, key_of, labels_of
+from serving.integrations.istio import VIRTUAL_SERVICE
+from serving.integrations.knative import (
+    KNATIVE,
+    KNATIVE_SERVICE,
+    KNATIVE_VISIBILITY,
+    knative_component_status,
+    knative_condition,
+    knative_traffic,
+)
+from serving.kube.objects import is_observed, key_of, labels_of
 from serving.plan.frozen import is_frozen, mark_source
 from serving.plan.model_status import model_status
 from serving.plan.plan import Event, Plan
@@ -22,14 +29,6 @@ from serving.render.deployment import keep_template
 from serving.render.errors import SpecError
 from serving.render.exposure import CLUSTER_LOCAL
 from serving.render.hosts import additional_hosts, local_host, path_prefix
-from serving.render.istio_match import VIRTUAL_SERVICE
-from serving.render.knative_route import render_knative_route
-from serving.render.knative_service import (
-    KNATIVE_SERVICE,
-    KNATIVE_VISIBILITY,
-    render_component_service,
-    without_bad_initial_scale,
-)
 from serving.render.service import render_alias_service
 from serving.render.workload import Workload
 from serving.view import View
@@ -69,12 +68,12 @@ def plan_knative_mode(rendered: Rendered, view: View, plan: Plan, status: Status
 
 
 def _plan_component(
-    type_: ComponentType, workload: Workload, owner: Manifest, view: View, plan: Plan, status: StatusBuilder
+    type_: ComponentType, workload: Workload, owner: ServingObject, view: View, plan: Plan, status: StatusBuilder
 ) -> None:
     service, stored = status.service, status.stored_component(type_)
     tag_latest = workload.annotations.get("serving.kserve.io/enable-tag-routing") == "true"
     traffic = knative_traffic(service.components[type_].canary_traffic_percent, stored, tag_latest=tag_latest)
-    child = render_component_service(workload, view, traffic)
+    child = KNATIVE.component(workload, view, traffic)
     live = view.child(KNATIVE_SERVICE, owner, workload.name)
     if live and is_frozen(service, live):
         keep_template(child, live)
@@ -83,7 +82,7 @@ def _plan_component(
 
     entry = status.components[type_] = knative_component_status(live, stored)
     created = entry.get("latestCreatedRevision")
-    pods = view.lookup(POD, "app", f"{service.namespace}/{created}") if created else ()
+    pods = view.pods(service.namespace, created) if created else ()
     diagnosis = diagnose_pods(filter(is_live, pods))
     ready, routes, configuration = (
         knative_condition(live, source) for source in ("Ready", "RoutesReady", "ConfigurationsReady")
@@ -102,7 +101,7 @@ def _plan_component(
         # Until Knative has seen the latest change, all that it reports is about the revision before.
         is_current = live is not None and is_observed(live) and created == entry.get("latestReadyRevision")
         status.fields["modelStatus"] = model_status(
-            status.stored("modelStatus"),
+            status.stored.get("modelStatus"),
             pods,
             done=ready.is_true and is_current,
             diagnosis=diagnosis,
@@ -120,7 +119,7 @@ def _carry_over_predictor(status: StatusBuilder) -> None:
     status.carry_over("modelStatus")
 
 
-def _plan_route(owner: Manifest, private: bool, view: View, plan: Plan, status: StatusBuilder) -> Condition:
+def _plan_route(owner: ServingObject, private: bool, view: View, plan: Plan, status: StatusBuilder) -> Condition:
     service, ingress, domain = status.service, view.config.ingress, view.cluster_info.cluster_domain
     namespace, name = key_of(owner)
     entry_type: ComponentType = "transformer" if service.spec.transformer else "predictor"
@@ -142,21 +141,13 @@ def _plan_route(owner: Manifest, private: bool, view: View, plan: Plan, status: 
         url, address = entry["url"], f"http://{local_host(entry_name, namespace, domain)}"
     elif view.serves(VIRTUAL_SERVICE):
         explainer = service.component_name("explainer") if service.spec.explainer else None
-        hosts = [] if private else [host, *additional_hosts(host, _knative_domains(view), view.config)]
-        annotations = without_bad_initial_scale(service.annotations, view)
-        owner = owner | {"metadata": owner["metadata"] | {"annotations": annotations}}
-        plan.children.append(render_knative_route(owner, entry_name, explainer, hosts, view.cluster_info))
+        domains = KNATIVE.domains(view) if ingress.additional_ingress_domains and not private else []
+        hosts = [] if private else [host, *additional_hosts(host, domains, view.config)]
+        plan.children.append(KNATIVE.route(owner, entry_name, explainer, hosts, view))
     else:
         _note_missing_istio(plan, status)
     status.set_urls(url if path is None else f"{ingress.url_scheme}://{ingress.ingress_domain}{path}", address)
     return Condition(INGRESS_READY, "True")
-
-
-def _knative_domains(view: View) -> list[str]:
-    if not view.config.ingress.additional_ingress_domains:
-        return []
-    domains = view.get(CONFIG_MAP, Key(view.cluster_info.knative_namespace, "config-domain")) or {}
-    return list(domains.get("data") or ())
 
 
 def _note_missing_istio(plan: Plan, status: StatusBuilder) -> None:

@@ -1,19 +1,16 @@
 """The outcome of planning one resource."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from serving.api.conditions import Condition, derive_ready
+from serving.api.status import ServingObject, Status
 from serving.integrations.base import Unit
-from serving.kube.drift import DIGEST_ANNOTATION
 from serving.kube.kinds import DEPLOYMENT
-from serving.kube.objects import Kind, Manifest, annotations_of, key_of
-from serving.plan.registry import CHILD_KINDS, WORKLOAD_KINDS, kind_of
+from serving.kube.objects import AnyKind, Manifest, key_of
+from serving.plan.registry import WORKLOAD_KINDS
 from serving.view import View
-
-_KSERVE_SUFFIX = re.compile(r"|-(transformer|explainer|predictor-worker)|(-.+)?-(predictor|(head|workers)-[0-9]+)")
 
 
 class Event(NamedTuple):
@@ -26,9 +23,9 @@ class Event(NamedTuple):
 class Plan:
     children: list[Manifest] = field(default_factory=list)
     """What the resource should own, in the order to apply. Whatever else it owns is pruned, unless it is `kept`."""
-    status: Manifest | None = None
+    status: Status | None = None
     """None leaves the stored one."""
-    kept: set[tuple[Kind, str]] = field(default_factory=set)
+    kept: set[tuple[AnyKind, str]] = field(default_factory=set)
     """Children to leave as they are."""
     shared: list[Manifest] = field(default_factory=list)
     """ConfigMaps that belong to the namespace and to no one resource."""
@@ -49,10 +46,10 @@ class Plan:
         if unit.requeue_after is not None:
             self.requeue(unit.requeue_after)
 
-    def keep_all(self, owner: Manifest, view: View, kinds: Iterable[Kind]) -> None:
+    def keep_all(self, owner: ServingObject, view: View, kinds: Iterable[AnyKind]) -> None:
         self.kept.update((kind, key_of(child).name) for kind in kinds for child in view.children(kind, owner))
 
-    def keep_workloads(self, owner: Manifest, view: View) -> None:
+    def keep_workloads(self, owner: ServingObject, view: View) -> None:
         """Prune nothing but routes: what runs may be all that serves."""
         self.keep_all(owner, view, WORKLOAD_KINDS)
 
@@ -62,23 +59,6 @@ class Plan:
 
     def requeue(self, seconds: float) -> None:
         self.requeue_after = min(seconds, self.requeue_after or seconds)
-
-    def unwanted(self, owner: Manifest, view: View) -> list[Manifest]:
-        """The live children to delete, in the order to do it."""
-        wanted = self.kept | {(kind_of(child), key_of(child).name) for child in self.children}
-        return [
-            child
-            for kind in CHILD_KINDS
-            for child in view.children(kind, owner)
-            if (kind, key_of(child).name) not in wanted and _is_ours(child, owner)
-        ]
-
-
-def _is_ours(child: Manifest, owner: Manifest) -> bool:
-    """Other programs name a service as their objects' controller too, to have them collected with it."""
-    name, parent = key_of(child).name, key_of(owner).name
-    is_kserves = name.startswith(parent) and _KSERVE_SUFFIX.fullmatch(name.removeprefix(parent)) is not None
-    return is_kserves or DIGEST_ANNOTATION in annotations_of(child)
 
 
 def combine(conditions: Iterable[Condition]) -> list[Condition]:

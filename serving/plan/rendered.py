@@ -8,8 +8,10 @@ from configmap.decoding import ConfigError
 from configmap.modes import DeploymentMode
 from serving.api.component import ComponentType
 from serving.api.inference_service import Canary, InferenceService
+from serving.api.status import ServingObject
+from serving.integrations.knative import KNATIVE
 from serving.kube.drift import satisfies
-from serving.kube.objects import Manifest
+from serving.kube.objects import Manifest, Metadata
 from serving.plan.registry import kind_of
 from serving.render.ca_bundle import render_ca_bundle
 from serving.render.canaries import canary_predictor, stable_predictor, with_storage_uris
@@ -18,7 +20,6 @@ from serving.render.corrections import Corrections
 from serving.render.deployment import render_deployment, template_hash
 from serving.render.errors import SpecError
 from serving.render.injection.inputs import INTERNAL
-from serving.render.knative_service import render_component_service
 from serving.render.server_types import Binding
 from serving.render.service import HTTP_PORT, service_ports
 from serving.render.workload import Workload
@@ -36,7 +37,7 @@ class Failure:
 
 @dataclass
 class Rendered:
-    owner: Manifest
+    owner: ServingObject
     """The service, with the labels that its model server adds."""
     binding: Binding | None = None
     workloads: dict[ComponentType, Workloads] = field(default_factory=dict)
@@ -46,7 +47,7 @@ class Rendered:
     """Nothing after the part that failed was rendered."""
 
 
-def render_workloads(owner: Manifest, service: InferenceService, mode: DeploymentMode, view: View) -> Rendered:
+def render_workloads(owner: ServingObject, service: InferenceService, mode: DeploymentMode, view: View) -> Rendered:
     renderer = _Renderer(Rendered(owner), service, mode, view)
     type_: ComponentType = "predictor"
     canary = None
@@ -80,8 +81,8 @@ class _Renderer:
         predictor = stable_predictor(service)
         binding = rendered.binding = bind_predictor(service, predictor, self.view)
         if binding and binding.labels:
-            metadata = rendered.owner["metadata"] | {"labels": {**service.labels, **binding.labels}}
-            rendered.owner = rendered.owner | {"metadata": metadata}
+            metadata: Metadata = {**rendered.owner["metadata"], "labels": {**service.labels, **binding.labels}}
+            rendered.owner = {**rendered.owner, "metadata": metadata}
         rendered.workloads["predictor"] = self._render(lambda components: components.predictor(predictor, binding))
 
     def canary(self, canary: Canary) -> None:
@@ -139,7 +140,7 @@ class _Renderer:
         if self.mode == DeploymentMode.STANDARD:
             child = render_deployment(workload, self.view.config)
         else:
-            child = render_component_service(workload, self.view)
+            child = KNATIVE.component(workload, self.view)
         live = self.view.child(kind_of(child), self.rendered.owner, workload.name)
         if live is None or template_hash(live):
             return live is not None and template_hash(live) == template_hash(child)

@@ -1,17 +1,20 @@
 """The revisions of a Standard-mode component: those that run, and what the status remembers of them."""
 
 from dataclasses import dataclass, field
+from typing import Final, cast
 
 from serving.api.rollout import RolloutSettings
+from serving.api.status import ComponentStatus
 from serving.diagnosis.deployments import is_rolled_out, is_serving
 from serving.integrations.base import Unit
-from serving.kube.objects import Manifest, key_of
+from serving.kube.objects import key_of
+from serving.kube.shapes import Deployment
 from serving.render.deployment import template_hash
 
-CREATED = "latestCreatedRevision"
-READY = "latestReadyRevision"
-GOOD = "latestRolledoutRevision"
-GOOD_BEFORE = "previousRolledoutRevision"
+CREATED: Final = "latestCreatedRevision"
+READY: Final = "latestReadyRevision"
+GOOD: Final = "latestRolledoutRevision"
+GOOD_BEFORE: Final = "previousRolledoutRevision"
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Candidate:
 class Rollout:
     stable: Unit
     settings: RolloutSettings
-    status: Manifest = field(default_factory=dict)
+    status: ComponentStatus = field(default_factory=ComponentStatus)
     """The component's entry in the service's status, less its URL."""
     pending: str | None = None
     """The hash of a template that the spec asks for, and that the stable Deployment does not have yet."""
@@ -57,7 +60,7 @@ class Rollout:
     @property
     def has_served(self) -> bool:
         """Whether the stable Deployment, under the name that it has now, has ever had a good revision."""
-        good: str = self.status.get(GOOD, "")
+        good = self.status.get(GOOD, "")
         return good == revision_name(self.stable.workload.name, good.rpartition("-")[2])
 
 
@@ -66,14 +69,17 @@ def revision_name(component: str, digest: str) -> str:
     return f"{component[:49].rstrip('-')}-{digest}"
 
 
-def revision_status(stored: Manifest, created: str, stable: Manifest | None, canary: Candidate | None) -> Manifest:
+def revision_status(
+    stored: ComponentStatus, created: str, stable: Deployment | None, canary: Candidate | None
+) -> ComponentStatus:
     """A revision is good once it alone runs and has served, and stays so whatever happens to it later."""
-    status = {name: stored[name] for name in (READY, GOOD, GOOD_BEFORE) if name in stored} | {CREATED: created}
+    kept = {name: value for name, value in stored.items() if name in (READY, GOOD, GOOD_BEFORE)}
+    status = cast(ComponentStatus, kept | {CREATED: created})
     if stable and (running := template_hash(stable)) and is_rolled_out(stable) and is_serving(stable):
         good = revision_name(key_of(stable).name, running)
         if status.get(GOOD, good) != good:
             status[GOOD_BEFORE] = status[GOOD]
-        status |= {READY: good, GOOD: good}
+        status[READY] = status[GOOD] = good
     if canary and canary.is_ready:
         status[READY] = created
     return status

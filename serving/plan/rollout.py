@@ -11,10 +11,12 @@ from functools import cached_property
 from serving.api.component import ComponentType
 from serving.api.conditions import Condition, Truth
 from serving.api.rollout import RolloutSettings
+from serving.api.status import ServingObject
 from serving.diagnosis.deployments import is_rolled_out, is_serving
 from serving.integrations.base import Unit
 from serving.kube.kinds import DEPLOYMENT
 from serving.kube.objects import Manifest
+from serving.kube.shapes import Deployment
 from serving.plan.analysis import Progress, advance
 from serving.plan.frozen import is_frozen, mark_source
 from serving.plan.revisions import CREATED, GOOD, Candidate, Rollout, revision_name, revision_status
@@ -31,7 +33,7 @@ MULTI_NODE = "MultiNode"
 
 
 def plan_rollout(
-    owner: Manifest,
+    owner: ServingObject,
     type_: ComponentType,
     workloads: Workloads,
     view: View,
@@ -50,13 +52,13 @@ def plan_rollout(
 
 @dataclass
 class _Planner:
-    owner: Manifest
+    owner: ServingObject
     type: ComponentType
     workloads: Workloads
     view: View
     status: StatusBuilder
     settings: RolloutSettings
-    live: Manifest | None
+    live: Deployment | None
     wait: bool
 
     def plan(self) -> Rollout:
@@ -84,7 +86,12 @@ class _Planner:
     def _wanted(self) -> str:
         if self._running and self._keeps_pods:
             return self._running
-        return template_hash(render_deployment(self.workloads.head, self.view.config)) or ""
+        return template_hash(self._rendered) or ""
+
+    @cached_property
+    def _rendered(self) -> Manifest:
+        """The Deployment that the spec asks for. `_stable` edits it, so `_wanted` is read before that."""
+        return render_deployment(self.workloads.head, self.view.config)
 
     @cached_property
     def _keeps_pods(self) -> bool:
@@ -92,7 +99,7 @@ class _Planner:
 
     @cached_property
     def _progress(self) -> Progress | None:
-        progress = Progress.decode(self.status.stored("annotations").get(self._progress_key))
+        progress = Progress.decode(self.status.stored.get("annotations", {}).get(self._progress_key))
         return progress if progress and progress.revision == self._wanted else None
 
     @property
@@ -176,7 +183,7 @@ class _Planner:
         """The canary takes as much of the traffic as it has pods for, while the stable Deployment catches up."""
         percent = 100
         if self.live and is_serving(self.live):
-            pods = (canary.unit.live[0].get("status") or {}).get("availableReplicas", 0)
+            pods = canary.unit.live[0].get("status", {}).get("availableReplicas", 0)
             percent = min(100, 100 * pods // max(self.live["spec"].get("replicas", 1), 1))
         self._set_rolled_out("Unknown", "Promoting", f"Revision {canary.service} is replacing the stable one.")
         pending = None if self._running == self._wanted else self._wanted
@@ -200,6 +207,7 @@ class _Planner:
         unit = plan_unit(
             self.owner,
             self.workloads.head,
+            self._rendered,
             self.view,
             self.workloads.workers,
             role=self.type,
@@ -211,7 +219,10 @@ class _Planner:
 
     def _canary(self) -> Candidate:
         workload = replace(self.workloads.head, name=self._name(self._wanted))
-        unit = plan_unit(self.owner, workload, self.view, role=self.type, canary=True, keep_pods=self._keeps_pods)
+        deployment = render_deployment(workload, self.view.config)
+        unit = plan_unit(
+            self.owner, workload, deployment, self.view, role=self.type, canary=True, keep_pods=self._keeps_pods
+        )
         return Candidate("canary", unit, self._percent)
 
     def _set_rolled_out(self, truth: Truth, reason: str, message: str) -> None:

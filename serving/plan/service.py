@@ -6,8 +6,10 @@ from configmap.decoding import ConfigError
 from configmap.modes import DeploymentMode
 from serving.api.conditions import Condition, stamp_conditions
 from serving.api.inference_service import FINALIZER, InferenceService, is_stopped
+from serving.api.status import ServingObject
 from serving.integrations.base import missing_api
-from serving.kube.objects import Manifest, key_of, labels_of
+from serving.integrations.knative import KNATIVE_SERVICE
+from serving.kube.objects import key_of, labels_of
 from serving.plan.knative_mode import plan_knative_mode
 from serving.plan.plan import Event, Plan
 from serving.plan.registry import CHILD_KINDS, WORKLOAD_KINDS
@@ -15,7 +17,6 @@ from serving.plan.rendered import Rendered, render_workloads
 from serving.plan.standard_mode import plan_standard_mode
 from serving.plan.status import CANARIES_READY, HEADLINES, INGRESS_READY, StatusBuilder, ready_type
 from serving.render.component_metadata import COMPONENT_LABEL
-from serving.render.knative_service import KNATIVE_SERVICE
 from serving.view import View
 
 # The minor version of Kubernetes before which each limit on image volumes holds.
@@ -26,7 +27,7 @@ _IMAGE_VOLUME_LIMITS = (
 )
 
 
-def plan_service(owner: Manifest, view: View, *, assume_ready: bool = False) -> Plan:
+def plan_service(owner: ServingObject, view: View, *, assume_ready: bool = False) -> Plan:
     """Never raises for a bad service: the status says what is wrong, and what runs is left running.
 
     Routes wait for their backends to serve, unless `assume_ready` asks for the children as they will be in the end.
@@ -38,7 +39,7 @@ def plan_service(owner: Manifest, view: View, *, assume_ready: bool = False) -> 
         return _refuse(owner, service, view, Condition("Ready", "False", "InvalidConfiguration", str(error)))
 
 
-def _plan(owner: Manifest, service: InferenceService, view: View, assume_ready: bool) -> Plan:
+def _plan(owner: ServingObject, service: InferenceService, view: View, assume_ready: bool) -> Plan:
     mode = service.mode(view.config.deploy.default_deployment_mode)
     if mode == DeploymentMode.MODEL_MESH and service.spec.transformer is None:
         return _leave_to_model_mesh(service, view)
@@ -92,7 +93,7 @@ def _stopped(service: InferenceService, mode: DeploymentMode) -> StatusBuilder:
     return status
 
 
-def _refuse(owner: Manifest, service: InferenceService, view: View, cause: Condition) -> Plan:
+def _refuse(owner: ServingObject, service: InferenceService, view: View, cause: Condition) -> Plan:
     """Nothing can be rendered, so everything stays."""
     plan = Plan(failures=[cause.message])
     plan.keep_all(owner, view, CHILD_KINDS)

@@ -3,14 +3,18 @@
 import copy
 
 from serving.api.conditions import Condition
+from serving.api.status import ServingObject
 from serving.diagnosis.deployments import deployment_readiness, is_serving
 from serving.integrations.base import Unit, missing_api
-from serving.kube.kinds import DEPLOYMENT, POD, SERVICE
+from serving.kube.kinds import DEPLOYMENT, SERVICE
 from serving.kube.objects import Manifest, key_of
+from serving.kube.shapes import Deployment, Service, TrimmedPod
 from serving.plan.plan import worst
+from serving.plan.pod import mutate_pod
 from serving.plan.registry import INTEGRATIONS, kind_of
 from serving.render.autoscaler import render_autoscaler
-from serving.render.deployment import keep_template, render_deployment, render_worker_deployment
+from serving.render.deployment import keep_template, render_worker_deployment
+from serving.render.injection.inputs import Inputs
 from serving.render.multi_node import render_peer_services
 from serving.render.service import render_service
 from serving.render.workload import Workload
@@ -20,8 +24,9 @@ CANARY_LABEL = "salver.dev/canary"
 
 
 def plan_unit(
-    owner: Manifest,
+    owner: ServingObject,
     workload: Workload,
+    deployment: Manifest,
     view: View,
     workers: Workload | None = None,
     *,
@@ -30,27 +35,27 @@ def plan_unit(
     rolling_out: bool = False,
     keep_pods: bool = False,
 ) -> Unit:
-    """With `keep_pods`, a Deployment that exists stays on the template that it has."""
+    """`deployment` is the workload's, freshly rendered. With `keep_pods`, one that exists stays on its template."""
     config = view.config
     service = render_service(workload, headless=config.service.service_cluster_ip_none)
     deployments = [
-        render_deployment(workload, config),
+        deployment,
         *([render_worker_deployment(workers, config)] if workers else []),
     ]
-    live: list[Manifest] = []
-    pods: list[Manifest] = []
+    live: list[Deployment] = []
+    pods: list[TrimmedPod] = []
     verdicts = []
-    for deployment in deployments:
-        namespace, name = key_of(deployment)
+    for each in deployments:
+        namespace, name = key_of(each)
         found = view.child(DEPLOYMENT, owner, name)
-        own_pods = view.lookup(POD, "app", f"{namespace}/{deployment['spec']['selector']['matchLabels']['app']}")
+        own_pods = view.pods(namespace, each["spec"]["selector"]["matchLabels"]["app"])
         live += [found] if found else []
         pods += own_pods
         verdicts.append(deployment_readiness(found, own_pods))
         if found and keep_pods:
-            keep_template(deployment, found)
+            keep_template(each, found)
         if canary:
-            deployment["metadata"]["labels"][CANARY_LABEL] = "true"
+            each["metadata"]["labels"][CANARY_LABEL] = "true"
 
     if (live_service := view.child(SERVICE, owner, workload.name)) is not None:
         _fit_to(service, live_service, keep_ports=keep_pods)
@@ -65,6 +70,7 @@ def plan_unit(
         live=live,
         pods=pods,
         readiness=worst(verdicts),
+        admit=lambda template: mutate_pod(template, Inputs.of(owner, view)),
         canary=canary,
         rolling_out=rolling_out,
         extras=render_peer_services(workload, workers) if workers else [],
@@ -80,7 +86,7 @@ def takes_requests(unit: Unit) -> bool:
     return unit.readiness.is_true or (len(unit.live) == len(unit.deployments) and all(map(is_serving, unit.live)))
 
 
-def _fit_to(service: Manifest, live: Manifest, *, keep_ports: bool) -> None:
+def _fit_to(service: Manifest, live: Service, *, keep_ports: bool) -> None:
     # Whether a Service is headless cannot change, so the setting counts for new ones only.
     service["spec"].pop("clusterIP", None)
     if live["spec"].get("clusterIP") == "None":

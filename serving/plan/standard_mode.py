@@ -6,9 +6,10 @@ from datetime import datetime
 from serving.api.component import ComponentType
 from serving.api.conditions import Condition
 from serving.api.inference_service import is_stopped
-from serving.diagnosis.deployments import DEPLOYING, diagnose_rollout, is_blocked, is_observed, is_rolled_out
+from serving.api.status import ModelStatus, ServingObject
+from serving.diagnosis.deployments import DEPLOYING, diagnose_rollout, is_blocked, is_rolled_out
 from serving.integrations.base import Unit
-from serving.kube.objects import Manifest
+from serving.kube.objects import is_observed
 from serving.plan.model_status import model_status
 from serving.plan.plan import Plan
 from serving.plan.registry import choose_router
@@ -46,7 +47,7 @@ def plan_standard_mode(rendered: Rendered, view: View, plan: Plan, status: Statu
 
     is_whole = rendered.failure is None and len(rollouts) == len(status.service.components)
     if is_whole:
-        status.fields["modelStatus"] = _model_status(rollouts, status.stored("modelStatus"))
+        status.fields["modelStatus"] = _model_status(rollouts, status.stored.get("modelStatus"))
         for rollout in rollouts.values():
             named = {template_hash(canary.unit.deployment) for canary in rollout.canaries}
             clear_spent(rollout.stable, named | {rollout.pending})
@@ -92,7 +93,7 @@ def _report_component(type_: ComponentType, rollout: Rollout, view: View, status
     url = status.stored_component(type_).get("url")
     if readiness.is_true:
         url = f"http://{external_host(workload.name, {'metadata': workload.metadata()}, view.config)}"
-    status.components[type_] = rollout.status | ({"url": url} if url else {})
+    status.components[type_] = {**rollout.status, "url": url} if url else rollout.status.copy()
     status.conditions.append(readiness.as_type(ready_type(type_)))
 
 
@@ -101,7 +102,7 @@ def _units(rollouts: Rollouts) -> list[Unit]:
 
 
 def _plan_routes(
-    owner: Manifest, rollouts: Rollouts, view: View, plan: Plan, status: StatusBuilder, assume_ready: bool
+    owner: ServingObject, rollouts: Rollouts, view: View, plan: Plan, status: StatusBuilder, assume_ready: bool
 ) -> Condition:
     router = choose_router(view)
     entry: ComponentType = "transformer" if "transformer" in rollouts else "predictor"
@@ -112,9 +113,9 @@ def _plan_routes(
         backends[type_] = Backend(stable.workload.name, stable.service["spec"]["ports"], stable.workload.timeout, split)
     exposure = Exposure(owner, backends[entry], backends.get("explainer"), list(backends.values()))
 
-    verdict = plan_routes(exposure, view, plan)
-    if verdict.is_true or (assume_ready and not plan.failures):
-        status.set_urls(router.url(exposure, view), _address(rollouts[entry].stable, view))
+    verdict, url = plan_routes(exposure, view, plan)
+    if url and (verdict.is_true or assume_ready):
+        status.set_urls(url, _address(rollouts[entry].stable, view))
     return verdict
 
 
@@ -125,7 +126,7 @@ def _address(unit: Unit, view: View) -> str:
     return f"http://{host}:{spec['ports'][0]['targetPort']}" if spec.get("clusterIP") == "None" else f"http://{host}"
 
 
-def _model_status(rollouts: Rollouts, stored: Manifest) -> Manifest:
+def _model_status(rollouts: Rollouts, stored: ModelStatus | None) -> ModelStatus:
     """Tools wait on this, so it covers every component and canary."""
     pending = [unit for unit in _units(rollouts) if not (unit.readiness.is_true and all(map(is_rolled_out, unit.live)))]
     blocked = next((unit for unit in pending if is_blocked(unit.readiness)), None)

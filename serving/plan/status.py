@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import cast
 
 from configmap.modes import DeploymentMode
 from serving.api.component import ComponentType
 from serving.api.conditions import Condition, derive_ready, stamp_conditions
 from serving.api.inference_service import Canary, InferenceService
-from serving.kube.objects import Manifest
+from serving.api.status import CanaryStatus, ComponentStatus, InferenceServiceStatus
+from serving.kube.objects import Manifest, condition_of, labels_of
 from serving.plan.model_status import invalid_spec
 from serving.plan.plan import combine
 from serving.plan.rendered import Rendered
+from serving.render.component_metadata import COMPONENT_LABEL
 from serving.view import View
 
 CANARIES_READY = "CanaryPredictorReady"
@@ -24,30 +27,38 @@ def ready_type(component: ComponentType) -> str:
     return f"{component.capitalize()}Ready"
 
 
+def ready_type_of(child: Manifest) -> str:
+    """That of the component to which a child belongs."""
+    return f"{labels_of(child).get(COMPONENT_LABEL, 'predictor').capitalize()}Ready"
+
+
 @dataclass
 class StatusBuilder:
     """Starts empty, so that nothing outlives its cause. What should last is copied from the stored status."""
 
     service: InferenceService
     mode: DeploymentMode
-    fields: Manifest = field(default_factory=dict)
-    components: dict[str, Manifest] = field(default_factory=dict)
+    fields: InferenceServiceStatus = field(default_factory=InferenceServiceStatus)
+    components: dict[str, ComponentStatus] = field(default_factory=dict)
     conditions: list[Condition] = field(default_factory=list)
     is_premature: bool = False
     """It would be out of date within moments, and is not worth writing."""
 
-    def stored(self, name: str) -> Manifest:
-        return self.service.status.get(name) or {}
+    @property
+    def stored(self) -> InferenceServiceStatus:
+        return self.service.status
 
-    def stored_component(self, component: ComponentType) -> Manifest:
-        return self.stored("components").get(component) or {}
+    def stored_component(self, component: ComponentType) -> ComponentStatus:
+        return self.stored.get("components", {}).get(component) or {}
 
     def stored_condition(self, type_: str) -> Condition | None:
-        stored = (each for each in self.service.status.get("conditions") or () if each.get("type") == type_)
-        return next(map(Condition.from_json, stored), None)
+        stored = condition_of({"status": self.stored}, type_)
+        return Condition.from_json(stored) if stored else None
 
     def carry_over(self, *names: str) -> None:
-        self.fields |= {name: self.service.status[name] for name in names if name in self.service.status}
+        self.fields |= cast(
+            InferenceServiceStatus, {name: value for name, value in self.stored.items() if name in names}
+        )
 
     def is_true(self, type_: str) -> bool:
         return any(condition.type == type_ and condition.is_true for condition in self.conditions)
@@ -63,7 +74,7 @@ class StatusBuilder:
         self.fields |= {"url": url, "address": {"url": address}}
 
     def set_canaries(self, readiness: Iterable[tuple[Canary, bool]]) -> None:
-        statuses = [
+        statuses: list[CanaryStatus] = [
             {
                 "name": canary.predictor.name,
                 "ready": ready,
@@ -75,7 +86,7 @@ class StatusBuilder:
         if statuses:
             self.fields["canaryStatuses"] = statuses
 
-    def finish(self, rendered: Rendered, view: View) -> Manifest:
+    def finish(self, rendered: Rendered, view: View) -> InferenceServiceStatus:
         service = self.service
         required = [*map(ready_type, service.components), INGRESS_READY]
         if rendered.binding:
@@ -90,9 +101,10 @@ class StatusBuilder:
         conditions["Stopped"] = Condition("Stopped", "True" if service.is_stopped else "False")
         conditions["Ready"] = derive_ready(conditions[type_] for type_ in required)
         final = (each if each.type in HEADLINES else each.as_info() for each in conditions.values())
+        if self.components:
+            self.fields["components"] = self.components
         return {
             **self.fields,
-            **({"components": self.components} if self.components else {}),
             "conditions": stamp_conditions(final, service.status.get("conditions"), view.now),
             "deploymentMode": self.mode.value,
             "observedGeneration": service.metadata.generation,
@@ -110,7 +122,7 @@ class StatusBuilder:
         required.insert(0, blamed)
         self.conditions.insert(0, Condition(blamed, "False", error.reason, message))
         if self.mode != DeploymentMode.MODEL_MESH:
-            self.fields["modelStatus"] = invalid_spec(error, self.stored("modelStatus"))
+            self.fields["modelStatus"] = invalid_spec(error, self.stored.get("modelStatus"))
 
         self.carry_over("annotations")
         for component in self.service.components:

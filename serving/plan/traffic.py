@@ -1,18 +1,20 @@
 """How a component's requests are shared with its canaries, and what the status says of it."""
 
+from typing import Any
+
 from serving.api.component import ComponentType
 from serving.api.conditions import Condition
 from serving.api.inference_service import is_stopped
+from serving.api.status import TrafficTarget
 from serving.integrations.base import Router
 from serving.kube.kinds import DEPLOYMENT
-from serving.kube.objects import Manifest
 from serving.plan.frozen import is_frozen, mark_source
 from serving.plan.rendered import Rendered
 from serving.plan.revisions import CREATED, GOOD, Candidate, Rollout
 from serving.plan.standard import plan_unit
 from serving.plan.status import CANARIES_READY, StatusBuilder
 from serving.plan.verdicts import ABORTED, listed
-from serving.render.deployment import template_hash
+from serving.render.deployment import render_deployment, template_hash
 from serving.render.exposure import Mirror, Pin, Split, is_private
 from serving.view import View
 
@@ -29,7 +31,8 @@ def plan_canaries(rendered: Rendered, rollout: Rollout, view: View, status: Stat
             waiting.append(f"Canary {canary.predictor.name} is stopped.")
             continue
         frozen = is_frozen(status.service, view.child(DEPLOYMENT, rendered.owner, workload.name))
-        unit = plan_unit(rendered.owner, workload, view, role="predictor", canary=True, keep_pods=frozen)
+        deployment = render_deployment(workload, view.config)
+        unit = plan_unit(rendered.owner, workload, deployment, view, role="predictor", canary=True, keep_pods=frozen)
         mark_source(status.service, unit.deployment)
         is_aborted = template_hash(unit.deployment) in aborted
         candidate = Candidate(canary.predictor.name, unit, canary.traffic_percent, is_aborted)
@@ -44,7 +47,9 @@ def plan_canaries(rendered: Rendered, rollout: Rollout, view: View, status: Stat
         status.conditions.append(Condition(CANARIES_READY, "True", "AllCanariesReady"))
 
 
-def split_traffic(type_: ComponentType, rollout: Rollout, router: Router, view: View, status: StatusBuilder) -> Split:
+def split_traffic(
+    type_: ComponentType, rollout: Rollout, router: Router[Any], view: View, status: StatusBuilder
+) -> Split:
     split = Split()
     if rollout.candidates:
         obstacle = _obstacle(type_, rollout, router, view, status)
@@ -65,7 +70,7 @@ def hold_traffic(type_: ComponentType, rollout: Rollout, status: StatusBuilder) 
 
 
 def _obstacle(
-    type_: ComponentType, rollout: Rollout, router: Router, view: View, status: StatusBuilder
+    type_: ComponentType, rollout: Rollout, router: Router[Any], view: View, status: StatusBuilder
 ) -> Condition | None:
     inside_only = is_private(rollout.stable.owner, view.config) or (
         type_ == "predictor" and status.service.spec.transformer is not None
@@ -109,11 +114,11 @@ def _describe(rollout: Rollout, split: Split) -> Condition:
     return Condition(TRAFFIC_SPLIT, "True", "Routed", ", ".join([stable, *map(share, rollout.candidates)]) + mirror)
 
 
-def _traffic(rollout: Rollout, split: Split) -> list[Manifest]:
+def _traffic(rollout: Rollout, split: Split) -> list[TrafficTarget]:
     """In Knative's form, which kubectl's PREV and LATEST columns read."""
     if not (good := rollout.status.get(GOOD)):
         return []
-    named = [
+    named: list[TrafficTarget] = [
         {"tag": each.name, "revisionName": each.service, "percent": split.weights.get(each.service, 0)}
         for each in rollout.canaries
     ]

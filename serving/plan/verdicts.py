@@ -6,13 +6,14 @@ A verdict lists template hashes in an annotation of the stable Deployment, where
 from collections.abc import Set
 
 from serving.integrations.base import Unit
-from serving.kube.objects import Manifest, annotations_of
+from serving.kube.objects import annotations_of
+from serving.kube.shapes import Deployment
 
 ABORTED = "salver.dev/aborted"
 PROMOTED = "salver.dev/promoted"
 
 
-def listed(stable: Manifest | None, verdict: str) -> set[str]:
+def listed(stable: Deployment | None, verdict: str) -> set[str]:
     return set(annotations_of(stable).get(verdict, "").split(",")) - {""} if stable else set()
 
 

@@ -3,6 +3,7 @@
 import copy
 
 from serving.api.autoscaling import MetricTarget
+from serving.kube.kinds import HORIZONTAL_POD_AUTOSCALER
 from serving.kube.objects import Manifest
 from serving.render.workload import Scaling, Workload
 
@@ -21,12 +22,7 @@ def render_autoscaler(workload: Workload) -> Manifest:
     }
     if metrics := [{"type": "Resource", "resource": resource} for resource in _resources(scaling)]:
         spec["metrics"] = metrics
-    return {
-        "apiVersion": "autoscaling/v2",
-        "kind": "HorizontalPodAutoscaler",
-        "metadata": workload.metadata(),
-        "spec": spec,
-    }
+    return HORIZONTAL_POD_AUTOSCALER.manifest(workload.metadata(), spec=spec)
 
 
 def _resources(scaling: Scaling) -> list[Manifest]:

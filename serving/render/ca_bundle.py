@@ -2,6 +2,7 @@
 
 from serving.kube.kinds import CONFIG_MAP
 from serving.kube.objects import Key, Manifest
+from serving.kube.shapes import data_of
 from serving.render.errors import SpecError
 from serving.render.injection.initializer import GLOBAL_CA_BUNDLE
 from serving.view import View
@@ -14,7 +15,7 @@ def render_ca_bundle(namespace: str, view: View) -> Manifest | None:
     if not name:
         return None
     source = Key(view.cluster_info.manager_namespace, name)
-    certificates = ((view.get(CONFIG_MAP, source) or {}).get("data") or {}).get(_FILE)
+    certificates = data_of(view.get(CONFIG_MAP, source)).get(_FILE)
     if not certificates:
         raise SpecError(
             "CABundleNotFound",

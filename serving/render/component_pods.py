@@ -13,6 +13,7 @@ from serving.kube.objects import Manifest
 from serving.render.canonical import canonical
 from serving.render.corrections import Corrections
 from serving.render.errors import SpecError
+from serving.render.injection.edits import set_env
 from serving.render.merge import merge_container, merge_pod_spec
 from serving.render.placeholders import fill_placeholders
 from serving.render.server_types import Binding, server_image
@@ -96,14 +97,6 @@ def merge_runtime_container(runtime: Manifest, own: Manifest) -> Manifest:
     if args := [*(runtime.get("args") or ()), *(own.get("args") or ())]:
         merged["args"] = args
     return merged
-
-
-def set_env(container: Manifest, values: Mapping[str, object]) -> None:
-    env = container["env"] = container.get("env") or []
-    for name, value in values.items():
-        variable = {"name": name, "value": str(value)}
-        index = next((index for index, each in enumerate(env) if each.get("name") == name), len(env))
-        env[index : index + 1] = [variable]
 
 
 def _runtime_containers(

@@ -8,6 +8,7 @@ from serving.api.component import Component, ComponentType
 from serving.api.inference_service import Explainer, InferenceService
 from serving.api.predictor import Predictor
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME, RuntimePod, ServingRuntime
+from serving.api.status import ServingObject
 from serving.kube.objects import Manifest
 from serving.render.component_metadata import component_annotations, component_labels, is_behind_agent
 from serving.render.component_pods import explainer_pod, predictor_pod, transformer_pod
@@ -48,7 +49,7 @@ def bind_predictor(service: InferenceService, predictor: Predictor, view: View) 
 class Components:
     """Renders the components of one service. Any of its methods may raise `SpecError`."""
 
-    owner: Manifest
+    owner: ServingObject
     service: InferenceService
     view: View
     labels: Mapping[str, str]

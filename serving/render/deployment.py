@@ -7,7 +7,8 @@ import json
 from configmap.config import Config
 from configmap.modes import DeploymentMode
 from serving.api.containers import SERVER_CONTAINER, TRANSFORMER_CONTAINER
-from serving.kube.objects import Manifest, annotations_of
+from serving.kube.kinds import DEPLOYMENT
+from serving.kube.objects import AnyObject, Manifest, annotations_of
 from serving.render.workload import DEFAULT_PORT, Workload
 
 TEMPLATE_HASH = "salver.dev/revision"
@@ -34,7 +35,7 @@ def render_deployment(workload: Workload, config: Config) -> Manifest:
         spec["replicas"] = workload.scaling.floor
     metadata = workload.metadata()
     metadata.setdefault("annotations", {})[TEMPLATE_HASH] = short_hash(template)
-    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
+    return DEPLOYMENT.manifest(metadata, spec=spec)
 
 
 def render_worker_deployment(workers: Workload, config: Config) -> Manifest:
@@ -47,14 +48,14 @@ def render_worker_deployment(workers: Workload, config: Config) -> Manifest:
     return deployment
 
 
-def keep_template(workload: Manifest, live: Manifest) -> None:
+def keep_template(workload: Manifest, live: AnyObject) -> None:
     """Make a rendered Deployment or Knative Service go on running the pods that it has."""
     workload["spec"]["template"] = copy.deepcopy(live["spec"]["template"])
     if revision := template_hash(live):
         workload["metadata"]["annotations"][TEMPLATE_HASH] = revision
 
 
-def template_hash(deployment: Manifest) -> str | None:
+def template_hash(deployment: AnyObject) -> str | None:
     """Tells one revision of a workload from the next. A Deployment that KServe wrote has none."""
     return annotations_of(deployment).get(TEMPLATE_HASH)
 

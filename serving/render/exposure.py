@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from configmap.config import Config
+from serving.api.status import ServingObject
 from serving.kube.objects import Manifest, annotations_of, key_of, labels_of
 from serving.render.service import H2C, HTTP_PORT
 from serving.render.workload import metadata
@@ -66,7 +67,7 @@ class Backend:
 
 @dataclass(frozen=True)
 class Exposure:
-    owner: Manifest
+    owner: ServingObject
     entry: Backend
     explainer: Backend | None = None
     components: Sequence[Backend] = ()
@@ -76,7 +77,7 @@ class Exposure:
         return is_private(self.owner, config)
 
 
-def is_private(owner: Manifest, config: Config) -> bool:
+def is_private(owner: ServingObject, config: Config) -> bool:
     """Whether it may have no route from outside the cluster."""
     return (
         labels_of(owner).get(VISIBILITY) == CLUSTER_LOCAL
@@ -85,12 +86,12 @@ def is_private(owner: Manifest, config: Config) -> bool:
     )
 
 
-def identity_headers(owner: Manifest) -> dict[str, str]:
+def identity_headers(owner: ServingObject) -> dict[str, str]:
     namespace, name = key_of(owner)
     return {"KServe-Isvc-Name": name, "KServe-Isvc-Namespace": namespace}
 
 
-def route_metadata(owner: Manifest, name: str, labels: Mapping[str, str], config: Config) -> Manifest:
+def route_metadata(owner: ServingObject, name: str, labels: Mapping[str, str], config: Config) -> Manifest:
     disallowed = config.inference_service.disallowed_annotations
     annotations = {key: value for key, value in annotations_of(owner).items() if key not in disallowed}
     return metadata(name, key_of(owner).namespace, labels, annotations)

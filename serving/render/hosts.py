@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from configmap.config import Config
 from configmap.gotemplate import Template, TemplateError
-from serving.kube.objects import Manifest, annotations_of, key_of, labels_of
+from serving.api.status import ServingObject
+from serving.kube.objects import AnyObject, annotations_of, key_of, labels_of
 from serving.render.errors import SpecError
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -16,7 +17,7 @@ def local_host(name: str, namespace: str, cluster_domain: str) -> str:
     return f"{name}.{namespace}.svc.{cluster_domain}"
 
 
-def external_host(name: str, source: Manifest, config: Config) -> str:
+def external_host(name: str, source: AnyObject, config: Config) -> str:
     """The domain template applied to `name`, with the namespace, labels and annotations of `source`."""
     values = {
         "Name": name,
@@ -44,7 +45,7 @@ def additional_hosts(host: str, known_domains: Iterable[str], config: Config) ->
     return [other for other in hosts if other != host and _is_domain(other)]
 
 
-def path_prefix(owner: Manifest, config: Config) -> str | None:
+def path_prefix(owner: ServingObject, config: Config) -> str | None:
     """Where the path template puts `owner` on the shared host, if there is a template."""
     if not config.ingress.path_template:
         return None

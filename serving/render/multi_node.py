@@ -13,9 +13,10 @@ from serving.api.inference_service import InferenceService
 from serving.api.predictor import WorkerSpec
 from serving.api.runtime import ServingRuntime
 from serving.kube.objects import Manifest
-from serving.render.component_pods import merge_runtime_container, merge_runtime_pod, runtime_container, set_env
+from serving.render.component_pods import merge_runtime_container, merge_runtime_pod, runtime_container
 from serving.render.corrections import Corrections
 from serving.render.errors import SpecError
+from serving.render.injection.edits import set_env
 from serving.render.service import render_peer_service
 from serving.render.workload import Workload
 

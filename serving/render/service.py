@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from serving.api.containers import TRANSFORMER_CONTAINER, container_named
+from serving.kube.kinds import SERVICE
 from serving.kube.objects import Manifest
 from serving.render.workload import DEFAULT_PORT, Workload
 
@@ -49,4 +50,4 @@ def render_alias_service(name: str, namespace: str, target: str) -> Manifest:
 
 
 def _service(metadata: Manifest, spec: Manifest) -> Manifest:
-    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+    return SERVICE.manifest(metadata, spec=spec)

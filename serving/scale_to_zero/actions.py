@@ -2,8 +2,8 @@
 
 from enum import Enum, auto
 
-from serving.diagnosis.deployments import is_observed
-from serving.kube.objects import Manifest
+from serving.kube.objects import is_observed
+from serving.kube.shapes import Deployment
 
 
 class Action(Enum):
@@ -13,7 +13,7 @@ class Action(Enum):
     WAKE = auto()
 
 
-def next_action(deployment: Manifest, asleep_at: int | None, *, needed: bool, idle: bool) -> Action:
+def next_action(deployment: Deployment, asleep_at: int | None, *, needed: bool, idle: bool) -> Action:
     """`needed`: something wants a pod now. `idle`: it has been running undisturbed for the whole idle timeout."""
     replicas, generation = deployment["spec"].get("replicas", 1), deployment["metadata"]["generation"]
     if asleep_at is None:

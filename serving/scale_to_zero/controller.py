@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from serving.context import Context
 from serving.diagnosis.deployments import is_rolled_out, is_serving
 from serving.diagnosis.pods import is_live
+from serving.kube.children import whole
 from serving.kube.client import Client
 from serving.kube.controller import Controller
 from serving.kube.kinds import SERVICE
 from serving.kube.objects import (
     Key,
     Manifest,
+    Object,
     annotations_of,
     controller_of,
     is_ready,
     key_of,
     true_condition,
 )
+from serving.kube.shapes import Deployment, Lease, Pod, Service
 from serving.scale_to_zero.actions import Action, next_action
 from serving.scale_to_zero.endpoints import ACTIVATED, is_activated, render_endpoint_slice, slice_key
 from serving.scale_to_zero.leases import Leases
@@ -54,16 +57,16 @@ class _Scaler:
         self._replicas.deployments.subscribe(self._on_deployment)
         self._leases.cache.subscribe(self._on_lease)
 
-    def _on_service(self, old: Manifest | None, new: Manifest | None) -> None:
+    def _on_service(self, old: Object | None, new: Object | None) -> None:
         for service in filter(None, (old, new)):
             if annotations_of(service).keys() & {SleepPolicy.annotation, Activation.annotation}:
                 self._track(key_of(service))
 
-    def _on_deployment(self, old: Manifest | None, new: Manifest | None) -> None:
+    def _on_deployment(self, old: Object | None, new: Object | None) -> None:
         if (deployment := new or old) and key_of(deployment) in self._tracked:
             self.controller.enqueue(key_of(deployment))
 
-    def _on_lease(self, old: Manifest | None, new: Manifest | None) -> None:
+    def _on_lease(self, old: Object | None, new: Object | None) -> None:
         if target := Target.of(new or old):
             self._track(target.key)
 
@@ -84,8 +87,8 @@ class _Scaler:
 
     async def _reconcile(self, key: Key) -> float | None:
         await self._watches.wait_synced()
-        service, deployment = self._services.get(key), self._replicas.deployments.get(key)
-        if not (service and deployment and _are_siblings(service, deployment)):
+        service, deployment = whole(self._services.get(key)), whole(self._replicas.deployments.get(key))
+        if not (service and deployment and (owner := controller_of(service)) and owner == controller_of(deployment)):
             await self._clean_up(key, service, None)
             return None
 
@@ -102,12 +105,12 @@ class _Scaler:
             return await self._scale(service, deployment, lease, policy)
         return await self._deactivate(service, deployment, lease)
 
-    def _obstacle(self, service: Manifest, deployment: Manifest) -> str | None:
+    def _obstacle(self, service: Service, deployment: Deployment) -> str | None:
         if not self._leases.cache.available:
             return f"the manager lacks a permission: {self._leases.cache.last_error}"
         return self._watches.obstacle(service, deployment)
 
-    async def _deactivate(self, service: Manifest, deployment: Manifest, lease: Manifest | None) -> float | None:
+    async def _deactivate(self, service: Service, deployment: Deployment, lease: Lease | None) -> float | None:
         """A Service no longer wants to sleep: wake it, let the planner point it back at its pods, and clean up."""
         key, target = key_of(service), Target.of(lease)
         if lease and target:
@@ -120,7 +123,7 @@ class _Scaler:
         return None
 
     async def _scale(
-        self, service: Manifest, deployment: Manifest, lease: Manifest, policy: SleepPolicy | None
+        self, service: Service, deployment: Deployment, lease: Lease, policy: SleepPolicy | None
     ) -> float | None:
         key, now = key_of(service), time.monotonic()
         activators = {key_of(pod).name: pod for pod in self._watches.activators.list() if _may_be_running(pod)}
@@ -161,7 +164,7 @@ class _Scaler:
         return None
 
     async def _report(
-        self, service: Manifest, deployment: Manifest, target: Target, addresses: Sequence[str]
+        self, service: Service, deployment: Deployment, target: Target, addresses: Sequence[str]
     ) -> Activation:
         if addresses:
             endpoints = render_endpoint_slice(service, target.ports, addresses)
@@ -175,7 +178,7 @@ class _Scaler:
         await self._publish(service, activation)
         return activation
 
-    async def _clean_up(self, key: Key, service: Manifest | None, activation: Activation | None) -> None:
+    async def _clean_up(self, key: Key, service: Service | None, activation: Activation | None) -> None:
         await self._leases.delete(key)
         await self._delete_slice(key)
         if service:
@@ -189,17 +192,17 @@ class _Scaler:
         if endpoints := self._watches.slices.get(slice_key(key)):
             await self._cluster.delete(self._watches.slices, endpoints)
 
-    async def _publish(self, service: Manifest, activation: Activation | None) -> None:
+    async def _publish(self, service: Service, activation: Activation | None) -> None:
         text = activation.as_annotation()[Activation.annotation] if activation else None
         # The planner would restore the selector too, but not while the resource has an error that stops its plan.
-        unreachable = "spec" in service and is_activated(service) and not (activation and activation.addresses)
+        unreachable = is_activated(service) and not (activation and activation.addresses)
         if unreachable or annotations_of(service).get(Activation.annotation) != text:
             body: Manifest = {"metadata": {"annotations": {Activation.annotation: text}}}
             body |= {"spec": {"selector": {ACTIVATED: None}}} if unreachable else {}
             self._services.written(await self._client.patch(SERVICE, key_of(service), body))
 
 
-def _state(deployment: Manifest, target: Target, before: Activation | None) -> tuple[State, int]:
+def _state(deployment: Deployment, target: Target, before: Activation | None) -> tuple[State, int]:
     """A service counts as waking, and so as Ready, for as long as a request would wait for it."""
     if target.asleep_at:
         return "Asleep", 0
@@ -211,12 +214,6 @@ def _state(deployment: Manifest, target: Target, before: Activation | None) -> t
     return "Awake", 0
 
 
-def _are_siblings(service: Manifest, deployment: Manifest) -> bool:
-    """Both belong to one resource, and are whole in the cache."""
-    owner = controller_of(service)
-    return bool(owner and owner == controller_of(deployment) and "spec" in service and "spec" in deployment)
-
-
-def _may_be_running(pod: Manifest) -> bool:
+def _may_be_running(pod: Pod) -> bool:
     """A pod that is being deleted still answers the requests that it has."""
     return (pod.get("status") or {}).get("phase") not in ("Succeeded", "Failed")

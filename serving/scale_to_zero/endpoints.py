@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from serving.kube.kinds import LEASE
 from serving.kube.objects import Key, Kind, Manifest, key_of
+from serving.kube.shapes import Service
 from serving.scale_to_zero.records import LEASE_LABEL, Activation, Port, Target, lease_name
 
-ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+ENDPOINT_SLICE: Kind[Manifest] = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 SLICE_MANAGER = {"endpointslice.kubernetes.io/managed-by": "activator.salver.dev"}
 
 # With no selector at all, Kubernetes would leave the pods' last EndpointSlice in place for ever. With one that
@@ -19,11 +20,11 @@ def activated_selector(selector: Manifest) -> Manifest:
     return selector | {ACTIVATED: "true"}
 
 
-def is_activated(service: Manifest) -> bool:
+def is_activated(service: Service) -> bool:
     return ACTIVATED in (service["spec"].get("selector") or {})
 
 
-def activator_backends(service: Manifest, port: int) -> list[tuple[str, int]]:
+def activator_backends(service: Service, port: int) -> list[tuple[str, int]]:
     """Where an activated Service's port leads. For a proxy that does not read EndpointSlices."""
     if not (activation := Activation.of(service)):
         return []
@@ -44,7 +45,7 @@ def slice_key(service: Key) -> Key:
     return Key(service.namespace, f"{service.name}-activators")
 
 
-def render_endpoint_slice(service: Manifest, ports: Sequence[Port], addresses: Sequence[str]) -> Manifest:
+def render_endpoint_slice(service: Service, ports: Sequence[Port], addresses: Sequence[str]) -> Manifest:
     """The API refuses loopback addresses here. Where pods have those, proxies use `activator_backends`."""
     namespace, name = slice_key(key_of(service))
     routable = [ip for ip in map(ipaddress.ip_address, addresses) if not ip.is_loopback]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from serving.api.conditions import Condition
 from serving.diagnosis.deployments import is_blocked
 from serving.integrations.base import Integration, Unit
+from serving.integrations.keda import KEDA_PAUSE
 from serving.kube.kinds import SERVICE
 from serving.kube.objects import annotations_of
 from serving.scale_to_zero.annotations import IDLE_TIMEOUT, OFF, WAKE_TIMEOUT, timeout_of
@@ -13,7 +14,6 @@ from serving.scale_to_zero.records import Activation, SleepPolicy
 from serving.view import View
 
 CONDITION = "ScaleToZero"
-KEDA_PAUSE = "autoscaling.keda.sh/paused-replicas"
 
 
 class ScaleToZero(Integration):

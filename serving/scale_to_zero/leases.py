@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from serving.context import Context
 from serving.kube.errors import TerminalError
 from serving.kube.kinds import LEASE
-from serving.kube.objects import Key, Manifest, key_of
+from serving.kube.objects import Key, key_of
+from serving.kube.shapes import Lease, Service
 from serving.scale_to_zero.endpoints import render_lease
 from serving.scale_to_zero.records import CLAIM_PREFIX, LEASE_LABEL, Port, SleepPolicy, Target, lease_name
 
@@ -27,10 +28,10 @@ class Leases:
         self.cache.add_index(_BY_PORT, _ports_of)
         self._allocating = asyncio.Lock()
 
-    def get(self, service: Key) -> Manifest | None:
+    def get(self, service: Key) -> Lease | None:
         return self.cache.get(Key(self._namespace, lease_name(service)))
 
-    async def register(self, service: Manifest, app: str, policy: SleepPolicy) -> Manifest:
+    async def register(self, service: Service, app: str, policy: SleepPolicy) -> Lease:
         """Create or update the Service's Lease. A port keeps the number that it was first given."""
         key = key_of(service)
         async with self._allocating:
@@ -41,7 +42,7 @@ class Leases:
             for port in service["spec"]["ports"]:
                 if port["port"] not in given:
                     given[port["port"]] = self._free_port(f"{key}:{port['port']}", given.values())
-                ports.append(Port(port["port"], given[port["port"]], port["targetPort"]))
+                ports.append(Port(port["port"], given[port["port"]], int(port["targetPort"])))
             target = Target(
                 namespace=key.namespace,
                 name=key.name,
@@ -56,22 +57,22 @@ class Leases:
                 return self.cache.written(created)
             return lease if target == stored else await self._annotate(lease, target.as_annotation())
 
-    async def mark_asleep(self, lease: Manifest, target: Target, generation: int) -> None:
+    async def mark_asleep(self, lease: Lease, target: Target, generation: int) -> None:
         """Raises Conflict if the Lease has changed since it was read, as it does when an activator claims it."""
         annotation = replace(target, asleep_at=generation).as_annotation()
         await self._annotate(lease, annotation, resourceVersion=lease["metadata"]["resourceVersion"])
 
-    async def mark_awake(self, lease: Manifest, target: Target) -> None:
+    async def mark_awake(self, lease: Lease, target: Target) -> None:
         await self._annotate(lease, replace(target, asleep_at=None).as_annotation())
 
-    async def drop_claims(self, lease: Manifest, pods: Collection[str]) -> Manifest:
+    async def drop_claims(self, lease: Lease, pods: Collection[str]) -> Lease:
         return await self._annotate(lease, {CLAIM_PREFIX + pod: None for pod in pods})
 
     async def delete(self, service: Key) -> None:
         if lease := self.get(service):
             await self._cluster.delete(self.cache, lease)
 
-    async def _annotate(self, lease: Manifest, annotations: Mapping[str, str | None], **metadata: str) -> Manifest:
+    async def _annotate(self, lease: Lease, annotations: Mapping[str, str | None], **metadata: str) -> Lease:
         body = {"metadata": {"annotations": annotations, **metadata}}
         return self.cache.written(await self._cluster.client.patch(LEASE, key_of(lease), body))
 
@@ -86,6 +87,6 @@ class Leases:
         raise TerminalError(f"all {len(ACTIVATOR_PORTS)} of the activators' ports are taken")
 
 
-def _ports_of(lease: Manifest) -> list[str]:
+def _ports_of(lease: Lease) -> list[str]:
     target = Target.of(lease)
     return [str(port.activator) for port in target.ports] if target else []

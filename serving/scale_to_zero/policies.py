@@ -5,13 +5,8 @@ A pod behind the activators sees them as its only caller. So if anything limits 
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from serving.kube.objects import Kind, Manifest, key_of
-
-AUTHORIZATION_POLICY = Kind("security.istio.io/v1", "AuthorizationPolicy", "authorizationpolicies")
-PEER_AUTHENTICATION = Kind("security.istio.io/v1", "PeerAuthentication", "peerauthentications")
-
-MESH_ROOT = "istio-system"
-"""A policy in Istio's root namespace applies in every namespace."""
+from serving.kube.objects import Manifest, key_of
+from serving.kube.shapes import Service
 
 _ADVICE = "set minReplicas to 1, or take its pods out of that policy"
 
@@ -38,7 +33,7 @@ def network_obstacle(policies: Iterable[Manifest], labels: Mapping[str, str]) ->
     return f"NetworkPolicy {min(map(key_of, limiting))} limits its callers, whom an activator would hide; {_ADVICE}"
 
 
-def authorization_obstacle(policies: Iterable[Manifest], service: Manifest, labels: Mapping[str, str]) -> str | None:
+def authorization_obstacle(policies: Iterable[Manifest], service: Service, labels: Mapping[str, str]) -> str | None:
     """`policies` are those of the pods' namespace and of the mesh's root."""
     for policy in sorted(policies, key=key_of):
         spec = policy.get("spec") or {}
@@ -76,7 +71,7 @@ def mtls_obstacle(policies: Sequence[Manifest], namespace: str, labels: Mapping[
     return None
 
 
-def _may_target(policy: Manifest, target: Manifest, service: Manifest) -> bool:
+def _may_target(policy: Manifest, target: Manifest, service: Service) -> bool:
     if target.get("kind") == "GatewayClass":
         return True
     # A Gateway in the same namespace may be the waypoint that guards it.

@@ -14,7 +14,8 @@ from typing import ClassVar, Literal, NamedTuple, Self
 
 import msgspec
 
-from serving.kube.objects import Key, Manifest, annotations_of
+from serving.kube.objects import AnyObject, Key, annotations_of
+from serving.kube.shapes import Lease
 
 ACTIVATOR_PODS = "app.kubernetes.io/name=salver-activator"
 LEASE_LABEL = "salver.dev/activation"
@@ -29,7 +30,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     version: Literal[1] = 1
 
     @classmethod
-    def of(cls, obj: Manifest | None) -> Self | None:
+    def of(cls, obj: AnyObject | None) -> Self | None:
         """None unless the object has such a record, in a version that this program knows."""
         text = annotations_of(obj).get(cls.annotation) if obj else None
         try:
@@ -100,7 +101,7 @@ def lease_name(service: Key) -> str:
     return f"salver-{service.name}-{hashlib.sha256(str(service).encode()).hexdigest()[:16]}"
 
 
-def claims_of(lease: Manifest) -> dict[str, str]:
+def claims_of(lease: Lease) -> dict[str, str]:
     """`BUSY` or `IDLE`, by the name of the activator's pod."""
     annotations = annotations_of(lease).items()
     return {key.removeprefix(CLAIM_PREFIX): claim for key, claim in annotations if key.startswith(CLAIM_PREFIX)}

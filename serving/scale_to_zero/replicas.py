@@ -5,12 +5,13 @@ An HPA stands still while its target has no replicas, and takes over again from 
 
 import logging
 
-from serving.integrations.keda import SCALED_OBJECT
+from serving.integrations.keda import KEDA_PAUSE, SCALED_OBJECT
+from serving.kube.children import whole
 from serving.kube.client import Client
 from serving.kube.cluster import Cluster
 from serving.kube.kinds import DEPLOYMENT
-from serving.kube.objects import Manifest, annotations_of, key_of
-from serving.scale_to_zero.integration import KEDA_PAUSE
+from serving.kube.objects import annotations_of, key_of
+from serving.kube.shapes import Deployment
 
 log = logging.getLogger(__name__)
 
@@ -21,22 +22,22 @@ class Replicas:
         self.deployments = cluster.children(DEPLOYMENT)
         self._scaled_objects = cluster.children(SCALED_OBJECT, optional=True)
 
-    async def to_zero(self, deployment: Manifest) -> None:
+    async def to_zero(self, deployment: Deployment) -> None:
         await self._pause_keda(deployment, "0")
         await self._scale(deployment, 0)
 
-    async def from_zero(self, deployment: Manifest) -> None:
+    async def from_zero(self, deployment: Deployment) -> None:
         await self._pause_keda(deployment, None)
         if deployment["spec"].get("replicas") == 0:
             await self._scale(deployment, 1)
 
-    async def _pause_keda(self, deployment: Manifest, replicas: str | None) -> None:
-        scaled_object = self._scaled_objects.get(key := key_of(deployment))
+    async def _pause_keda(self, deployment: Deployment, replicas: str | None) -> None:
+        scaled_object = whole(self._scaled_objects.get(key := key_of(deployment)))
         if scaled_object and annotations_of(scaled_object).get(KEDA_PAUSE) != replicas:
             body = {"metadata": {"annotations": {KEDA_PAUSE: replicas}}}
             self._scaled_objects.written(await self._client.patch(SCALED_OBJECT, key, body))
 
-    async def _scale(self, deployment: Manifest, replicas: int) -> None:
+    async def _scale(self, deployment: Deployment, replicas: int) -> None:
         """Raises Conflict rather than overwrite a count that somebody else has just set."""
         key, version = key_of(deployment), deployment["metadata"]["resourceVersion"]
         body = {"metadata": {"resourceVersion": version}, "spec": {"replicas": replicas}}

@@ -1,11 +1,10 @@
 """Undoing scale to zero with no manager running, so that removing Salver strands no model."""
 
-from serving.integrations.keda import SCALED_OBJECT
+from serving.integrations.keda import KEDA_PAUSE, SCALED_OBJECT
 from serving.kube.client import Client
 from serving.kube.kinds import DEPLOYMENT, LEASE, SERVICE
 from serving.kube.objects import Key, key_of
 from serving.scale_to_zero.endpoints import ACTIVATED, ENDPOINT_SLICE, is_activated, slice_key
-from serving.scale_to_zero.integration import KEDA_PAUSE
 from serving.scale_to_zero.records import LEASE_LABEL, Activation, SleepPolicy, Target
 
 

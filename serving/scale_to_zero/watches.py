@@ -1,20 +1,17 @@
 """The caches that only scale to zero needs. They start with the first service that asks for it."""
 
 from collections.abc import Callable
+from typing import Any
 
 from serving.context import Context
+from serving.integrations.istio import AUTHORIZATION_POLICY, MESH_ROOT, PEER_AUTHENTICATION
 from serving.kube.errors import Forbidden
+from serving.kube.informer import Informer
 from serving.kube.kinds import NETWORK_POLICY, POD
-from serving.kube.objects import Kind, Manifest, key_of
+from serving.kube.objects import AnyKind, AnyObject, Manifest, key_of
+from serving.kube.shapes import Deployment, Service
 from serving.scale_to_zero.endpoints import ENDPOINT_SLICE, SLICE_MANAGER
-from serving.scale_to_zero.policies import (
-    AUTHORIZATION_POLICY,
-    MESH_ROOT,
-    PEER_AUTHENTICATION,
-    authorization_obstacle,
-    mtls_obstacle,
-    network_obstacle,
-)
+from serving.scale_to_zero.policies import authorization_obstacle, mtls_obstacle, network_obstacle
 from serving.scale_to_zero.records import ACTIVATOR_PODS
 
 _MESH_KINDS = (AUTHORIZATION_POLICY, PEER_AUTHENTICATION)
@@ -31,9 +28,9 @@ class Watches:
         self._policies = {kind: cluster.watch(kind, optional=True) for kind in (NETWORK_POLICY, *_MESH_KINDS)}
         root = None if cluster.watches(MESH_ROOT) else MESH_ROOT
         self._root = {kind: cluster.watch(kind, namespace=root, optional=True) for kind in _MESH_KINDS}
-        self._all = {self.activators, self.slices, *self._policies.values(), *self._root.values()}
+        self._all: set[Informer[Any]] = {self.activators, self.slices, *self._policies.values(), *self._root.values()}
 
-        def on_change(old: Manifest | None, new: Manifest | None) -> None:
+        def on_change(old: AnyObject | None, new: AnyObject | None) -> None:
             obj = new or old
             assert obj
             namespace = key_of(obj).namespace
@@ -47,9 +44,9 @@ class Watches:
         for informer in self._all:
             await informer.wait_synced()
 
-    def obstacle(self, service: Manifest, deployment: Manifest) -> str | None:
+    def obstacle(self, service: Service, deployment: Deployment) -> str | None:
         """Why this Service's requests must not go through the activators."""
-        needed = [self.activators, self.slices, *self._policies.values()]
+        needed: list[Informer[Any]] = [self.activators, self.slices, *self._policies.values()]
         needed += [self._root[kind] for kind in _MESH_KINDS if self._policies[kind].available]
         for informer in needed:
             if not informer.available and isinstance(informer.last_error, Forbidden):
@@ -62,5 +59,5 @@ class Watches:
             or mtls_obstacle(self._mesh_policies(PEER_AUTHENTICATION, namespace), namespace, labels)
         )
 
-    def _mesh_policies(self, kind: Kind, namespace: str) -> list[Manifest]:
+    def _mesh_policies(self, kind: AnyKind, namespace: str) -> list[Manifest]:
         return self._policies[kind].list(namespace) + self._root[kind].list(MESH_ROOT)

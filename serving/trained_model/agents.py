@@ -16,8 +16,9 @@ from serving.http.urls import Origin
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden, KubeError, NotFound
 from serving.kube.kinds import POD
-from serving.kube.objects import Key, Manifest, is_ready, is_terminating, key_of
+from serving.kube.objects import Key, is_ready, is_terminating, key_of
 from serving.kube.rates import doubling
+from serving.kube.shapes import TrimmedPod
 from serving.render.service import AGENT_PORT
 from serving.trained_model.agent_report import LONGEST_WAIT, REPORT_PATH, AgentReport
 from serving.trained_model.status import NoReport, Replica
@@ -45,7 +46,7 @@ _NO_REPORTS = NoReport("AgentDoesNotReport", "has an agent that does not report 
 
 @dataclass
 class _AgentWatch:
-    pod: Manifest
+    pod: TrimmedPod
     answer: AgentReport | NoReport | None = None
     task: asyncio.Task[None] | None = None
     refreshes: int = 0
@@ -63,7 +64,7 @@ class Agents:
         self._watches: dict[Key, dict[str, _AgentWatch]] = {}
         self._may_annotate = True
 
-    def follow(self, service: Key, pods: Sequence[Manifest]) -> None:
+    def follow(self, service: Key, pods: Sequence[TrimmedPod]) -> None:
         """Listen to those of the pods that are running, and to no others of this service."""
         earlier = self._watches.pop(service, {})
         for pod in filter(_is_running, pods):
@@ -107,7 +108,7 @@ class Agents:
         await asyncio.gather(*(self._annotate(watch.pod) for watch in due))
         return min((watch.next_refresh - now for watch in behind), default=None)
 
-    async def _annotate(self, pod: Manifest) -> None:
+    async def _annotate(self, pod: TrimmedPod) -> None:
         stamp = datetime.now(UTC).isoformat(timespec="milliseconds")
         try:
             await self._client.patch(POD, key_of(pod), {"metadata": {"annotations": {MODELS_CHANGED: stamp}}})
@@ -161,6 +162,6 @@ def _is_behind(watch: _AgentWatch, digest: str, just_written: bool) -> bool:
     return refreshes == 1 or (just_written and not refreshes)
 
 
-def _is_running(pod: Manifest) -> bool:
+def _is_running(pod: TrimmedPod) -> bool:
     status = pod.get("status") or {}
     return status.get("phase") == "Running" and "podIP" in status and not is_terminating(pod)

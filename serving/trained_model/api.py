@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from serving.api.base import AGE, READY, URL, Column, Quantity, Resource, Shaped, Struct, serving_kind
-from serving.api.conditions import Address, Status
-from serving.kube.objects import Manifest
+from serving.api.base import AGE, READY, UNPARSED, URL, Column, Quantity, Resource, Struct, serving_kind
+from serving.api.status import Address, ServingObject, Status
+from serving.kube.objects import Kind
 
-TRAINED_MODEL = serving_kind("v1alpha1", "TrainedModel")
+TRAINED_MODEL: Kind[ServingObject] = serving_kind("v1alpha1", "TrainedModel")
 
 FINALIZER = "trainedmodel.finalizer"
 PARENT_LABEL = "inferenceservice"
@@ -36,12 +36,12 @@ class TrainedModelSpec(Struct):
     model: ModelSource
 
 
-class TrainedModelStatus(Status):
+class TrainedModelStatus(Status, total=False):
     """Whether the model was admitted and loaded, and where it answers."""
 
-    url: str = ""
+    url: str
     """Where clients outside the cluster send predictions."""
-    address: Address | None = None
+    address: Address
 
 
 class TrainedModel(Resource):
@@ -51,4 +51,4 @@ class TrainedModel(Resource):
     columns = (URL, READY, Column("Loaded", f"{_LOADED}.status"), AGE, Column("Detail", f"{_LOADED}.message"))
 
     spec: TrainedModelSpec | None = None
-    status: Annotated[Manifest, Shaped(TrainedModelStatus)] = Field(default_factory=dict)
+    status: Annotated[TrainedModelStatus, UNPARSED] = Field(default_factory=TrainedModelStatus)

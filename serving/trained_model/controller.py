@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 
 from configmap.modes import DeploymentMode
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
+from serving.api.labels import SERVICE_LABEL
+from serving.api.status import ServingObject, Status
 from serving.context import Context
 from serving.controllers.cached_view import watch_pods
 from serving.kube.controller import Controller
@@ -18,7 +20,6 @@ from serving.kube.errors import ApiError, Conflict, KubeError, NotFound, NotOwne
 from serving.kube.kinds import CONFIG_MAP
 from serving.kube.objects import (
     Key,
-    Manifest,
     annotations_of,
     controller_of,
     is_ready,
@@ -26,6 +27,7 @@ from serving.kube.objects import (
     key_of,
     labels_of,
 )
+from serving.kube.shapes import ConfigMap, TrimmedPod
 from serving.render.injection.inputs import INTERNAL
 from serving.render.model_config_name import model_config_name, service_name_of
 from serving.trained_model.agents import Agents
@@ -65,7 +67,7 @@ class _Reconciler:
         self._services = cluster.watch(INFERENCE_SERVICE)
         self._models = cluster.watch(TRAINED_MODEL)
         self._configs = cluster.watch(CONFIG_MAP, labels=MODEL_CONFIG_LABEL)
-        self._pods = watch_pods(cluster)
+        self._pods = watch_pods(cluster, SERVICE_LABEL)
         self._agents = Agents(cluster.client, self.controller.enqueue)
         self._next_write: dict[Key, float] = {}
         self._missing_since: dict[Key, float] = {}
@@ -75,14 +77,16 @@ class _Reconciler:
         self._services.subscribe(self._on_service)
         self._models.on_availability(lambda: self._enqueue(self._services.keys()))
         self._models.subscribe(lambda *versions: self._enqueue(map(_parent_of, filter(None, versions))))
-        self._configs.subscribe(lambda old, new: self._enqueue([_owner_of(new or old or {})]))
-        self._pods.subscribe(lambda old, new: self._enqueue(_served_by(new or old or {})))
+        self._configs.subscribe(lambda *versions: self._enqueue(map(_owner_of, filter(None, versions))))
+        self._pods.subscribe(
+            lambda *versions: self._enqueue(key for pod in filter(None, versions) for key in _served_by(pod))
+        )
 
     def _enqueue(self, keys: Iterable[Key]) -> None:
         for key in keys:
             self.controller.enqueue(key)
 
-    def _on_service(self, old: Manifest | None, new: Manifest | None) -> None:
+    def _on_service(self, old: ServingObject | None, new: ServingObject | None) -> None:
         key = key_of(new or old or {})
         same_spec = old and new and old["metadata"].get("generation") == new["metadata"].get("generation")
         if not same_spec or self._models.lookup(_BY_PARENT, str(key)):
@@ -139,7 +143,7 @@ class _Reconciler:
     def _names_in(self, namespace: str) -> set[str]:
         return {model["metadata"]["name"] for model in self._models.list(namespace)}
 
-    async def _write_config(self, key: Key, config: Manifest | None, wanted: Manifest) -> Manifest:
+    async def _write_config(self, key: Key, config: ConfigMap | None, wanted: ConfigMap) -> ConfigMap:
         if config is None:
             return self._configs.written(await self._cluster.client.create(CONFIG_MAP, wanted))
         if (owner := controller_of(config)) and (owner["kind"], owner["name"]) != (INFERENCE_SERVICE.name, key.name):
@@ -151,9 +155,9 @@ class _Reconciler:
     async def _settle_models(
         self,
         service: InferenceService,
-        models: list[Manifest],
+        models: list[ServingObject],
         allocation: Allocation,
-        config: Manifest | None,
+        config: ConfigMap | None,
         refusal: KubeError | None,
     ) -> bool:
         """Metadata goes first. In a burst most models have loaded by the time that is done, which saves a write."""
@@ -163,7 +167,7 @@ class _Reconciler:
             return False
         return await _write_until(deadline, self._status_writes(parent, models))
 
-    def _metadata_writes(self, parent: Parent, models: list[Manifest]) -> Iterator[Awaitable[object]]:
+    def _metadata_writes(self, parent: Parent, models: list[ServingObject]) -> Iterator[Awaitable[object]]:
         for model in models:
             if is_terminating(model):
                 if _has_finalizer(model) and model["metadata"]["name"] not in parent.stored:
@@ -173,7 +177,7 @@ class _Reconciler:
             if not _has_finalizer(model) or any(labels_of(model).get(name) != labels[name] for name in labels):
                 yield self._claim(model, labels)
 
-    def _status_writes(self, parent: Parent, models: list[Manifest]) -> Iterator[Awaitable[object]]:
+    def _status_writes(self, parent: Parent, models: list[ServingObject]) -> Iterator[Awaitable[object]]:
         # Until every pod has been asked, the stored statuses are the best there is.
         if (replicas := self._agents.replicas(parent.service.key)) is None:
             return
@@ -185,15 +189,15 @@ class _Reconciler:
             if (status := parent.status(model, replicas, now)) != model.get("status"):
                 yield self._write_status(model, status)
 
-    async def _claim(self, model: Manifest, labels: dict[str, str | None]) -> None:
+    async def _claim(self, model: ServingObject, labels: dict[str, str | None]) -> None:
         finalizers = list(dict.fromkeys([*(model["metadata"].get("finalizers") or ()), FINALIZER]))
         metadata = {"labels": labels, "finalizers": finalizers, "resourceVersion": model["metadata"]["resourceVersion"]}
         self._models.written(await self._cluster.client.patch(TRAINED_MODEL, key_of(model), {"metadata": metadata}))
 
-    async def _release(self, model: Manifest) -> None:
+    async def _release(self, model: ServingObject) -> None:
         await self._cluster.set_finalizer(self._models, model, FINALIZER, present=False)
 
-    async def _write_status(self, model: Manifest, status: Manifest) -> None:
+    async def _write_status(self, model: ServingObject, status: Status) -> None:
         try:
             await self._cluster.write_status(self._models, model, status)
         except KubeError as error:
@@ -201,7 +205,7 @@ class _Reconciler:
                 self._warn(model, "UpdateFailed", f"Cannot update the status: {error}")
             raise
 
-    async def _remove_orphans(self, key: Key, models: list[Manifest], *, confirmed: bool) -> float | None:
+    async def _remove_orphans(self, key: Key, models: list[ServingObject], *, confirmed: bool) -> float | None:
         """Delete the models of a service that is gone or going. Its ConfigMap goes with it."""
         self._agents.follow(key, ())
         self._next_write.pop(key, None)
@@ -220,7 +224,7 @@ class _Reconciler:
                 return None  # The cache is behind, and will bring the key back.
         return None if await _write_until(deadline, (self._delete(model, key) for model in orphans)) else 0
 
-    async def _delete(self, model: Manifest, parent: Key) -> None:
+    async def _delete(self, model: ServingObject, parent: Key) -> None:
         current = self._models.get(key_of(model))
         if current is None or _parent_of(current) != parent:
             return  # It has moved since this pass began.
@@ -228,7 +232,7 @@ class _Reconciler:
         if not _has_finalizer(current):
             self._warn(model, "ParentNotFound", f'Deleted, because there is no InferenceService "{parent.name}"')
 
-    def _warn(self, model: Manifest, reason: str, message: str) -> None:
+    def _warn(self, model: ServingObject, reason: str, message: str) -> None:
         self._cluster.events.record(model, "Warning", reason, message, component=_COMPONENT)
 
 
@@ -254,18 +258,18 @@ async def _write_until(deadline: float, writes: Iterator[Awaitable[object]]) -> 
     return all(finished)
 
 
-def _parent_of(model: Manifest) -> Key:
+def _parent_of(model: ServingObject) -> Key:
     return Key(model["metadata"]["namespace"], (model.get("spec") or {}).get("inferenceService", ""))
 
 
-def _owner_of(config: Manifest) -> Key:
+def _owner_of(config: ConfigMap) -> Key:
     return Key(config["metadata"]["namespace"], service_name_of(config["metadata"]["name"]))
 
 
-def _served_by(pod: Manifest) -> list[Key]:
+def _served_by(pod: TrimmedPod) -> list[Key]:
     name = annotations_of(pod).get(_CONFIG_ANNOTATION)
     return [Key(pod["metadata"]["namespace"], service_name_of(name))] if name else []
 
 
-def _has_finalizer(model: Manifest) -> bool:
+def _has_finalizer(model: ServingObject) -> bool:
     return FINALIZER in (model["metadata"].get("finalizers") or ())

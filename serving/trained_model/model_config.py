@@ -4,12 +4,15 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
+from typing import cast
 
 from configmap.quantity import canonical_quantity, parse_quantity
 from serving.api.containers import SERVER_CONTAINER, container_named
-from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
+from serving.api.inference_service import InferenceService
 from serving.api.predictor import Predictor
-from serving.kube.objects import Manifest, annotations_of, labels_of
+from serving.api.status import ServingObject
+from serving.kube.objects import Metadata, annotations_of, key_of, labels_of, owner_reference
+from serving.kube.shapes import ConfigMap, data_of
 from serving.render.model_config_name import model_config_name
 from serving.trained_model.model_list import (
     FILE_NAME,
@@ -38,32 +41,32 @@ class Allocation:
     """Models whose present version would take the ConfigMap past its limit."""
 
 
-def render_model_config(service: Manifest, models: Iterable[Manifest] = ()) -> Manifest:
+def render_model_config(service: ServingObject, models: Iterable[ServingObject] = ()) -> ConfigMap:
     """The ConfigMap of a new service once it is Ready. `models` are the TrainedModels that name it."""
     predictor = InferenceService.parse(service).spec.predictor
     return update_model_config(None, service, allocate(predictor, models, None, admitting=True))
 
 
-def listed_version(model: Manifest) -> ListedModel:
+def listed_version(model: ServingObject) -> ListedModel:
     source = model["spec"]["model"]
     return ListedModel(source["storageUri"], source["framework"], _spelling(source["memory"]))
 
 
-def listed_in(config: Manifest | None) -> dict[str, ListedModel]:
+def listed_in(config: ConfigMap | None) -> dict[str, ListedModel]:
     try:
         return parse_model_list(list_text(config))
     except ModelListError:
         return {}  # Somebody has edited it, and it is about to be rewritten.
 
 
-def list_text(config: Manifest | None) -> bytes:
-    return str(((config or {}).get("data") or {}).get(FILE_NAME, "")).encode()
+def list_text(config: ConfigMap | None) -> bytes:
+    return data_of(config).get(FILE_NAME, "").encode()
 
 
 def allocate(
     predictor: Predictor,
-    models: Iterable[Manifest],
-    config: Manifest | None,
+    models: Iterable[ServingObject],
+    config: ConfigMap | None,
     *,
     admitting: bool,
     names_in_use: Collection[str] = (),
@@ -105,45 +108,27 @@ def allocate(
     return Allocation(listed, frozenset(unmanaged), limit, frozenset(over_memory), frozenset(over_size))
 
 
-def update_model_config(config: Manifest | None, service: Manifest, allocation: Allocation) -> Manifest:
+def update_model_config(config: ConfigMap | None, service: ServingObject, allocation: Allocation) -> ConfigMap:
     """`config` as it should be. Its labels are the service's at creation, and what others have added is kept."""
-    name, namespace = service["metadata"]["name"], service["metadata"].get("namespace")
-    config = config or {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": model_config_name(name), "namespace": namespace, "labels": labels_of(service)},
-    }
+    namespace, name = key_of(service)
+    fresh = Metadata(name=model_config_name(name), namespace=namespace, labels=dict(labels_of(service)))
+    config = config or ConfigMap(apiVersion="v1", kind="ConfigMap", metadata=fresh)
     annotations = {key: value for key, value in annotations_of(config).items() if key != _UNMANAGED_ANNOTATION}
     if allocation.unmanaged:
         annotations[_UNMANAGED_ANNOTATION] = ",".join(sorted(allocation.unmanaged))
-    metadata = config["metadata"] | {
-        "labels": {**labels_of(config), MODEL_CONFIG_LABEL: "true"},
-        "annotations": annotations,
-        "ownerReferences": _owners(config, service),
+    owners, uid = config["metadata"].get("ownerReferences", []), service["metadata"].get("uid")
+    if uid and all(owner["uid"] != uid for owner in owners):
+        owners = [*(owner for owner in owners if not owner.get("controller")), owner_reference(service)]
+    labels = {**labels_of(config), MODEL_CONFIG_LABEL: "true"}
+    metadata = {**config["metadata"], "labels": labels, "annotations": annotations, "ownerReferences": owners}
+    return {
+        **config,
+        "metadata": cast(Metadata, {field: value for field, value in metadata.items() if value}),
+        "data": data_of(config) | {FILE_NAME: format_model_list(allocation.listed).decode()},
     }
-    return config | {
-        "metadata": {field: value for field, value in metadata.items() if value},
-        "data": (config.get("data") or {}) | {FILE_NAME: format_model_list(allocation.listed).decode()},
-    }
 
 
-def _owners(config: Manifest, service: Manifest) -> list[Manifest]:
-    owners: list[Manifest] = config["metadata"].get("ownerReferences") or []
-    uid = service["metadata"].get("uid")
-    if not uid or any(owner["uid"] == uid for owner in owners):
-        return owners
-    ours = {
-        "apiVersion": INFERENCE_SERVICE.api_version,
-        "kind": INFERENCE_SERVICE.name,
-        "name": service["metadata"]["name"],
-        "uid": uid,
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
-    return [*(owner for owner in owners if not owner.get("controller")), ours]
-
-
-def _unmanaged(config: Manifest | None, stored: Mapping[str, ListedModel], names_in_use: Collection[str]) -> set[str]:
+def _unmanaged(config: ConfigMap | None, stored: Mapping[str, ListedModel], names_in_use: Collection[str]) -> set[str]:
     if config is None:
         return set()
     if MODEL_CONFIG_LABEL not in labels_of(config):
@@ -151,12 +136,12 @@ def _unmanaged(config: Manifest | None, stored: Mapping[str, ListedModel], names
     return stored.keys() & annotations_of(config).get(_UNMANAGED_ANNOTATION, "").split(",")
 
 
-def _other_bytes(config: Manifest | None) -> int:
-    data = {**((config or {}).get("data") or {}), **((config or {}).get("binaryData") or {})}
+def _other_bytes(config: ConfigMap | None) -> int:
+    data = data_of(config) | (config.get("binaryData", {}) if config else {})
     return sum(len(value.encode()) for key, value in data.items() if key != FILE_NAME)
 
 
-def _age(model: Manifest) -> tuple[str, str]:
+def _age(model: ServingObject) -> tuple[str, str]:
     return model["metadata"].get("creationTimestamp") or "", model["metadata"]["name"]
 
 

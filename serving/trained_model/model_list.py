@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 import msgspec
 
+from serving.text import decode_text
+
 FILE_NAME = "models.json"
 
 
@@ -40,7 +42,7 @@ def digest_of(content: bytes) -> str:
 def parse_model_list(content: bytes) -> dict[str, ListedModel]:
     """The models by name. Empty text is an empty list."""
     try:
-        text = content.decode("utf-8-sig").strip()
+        text = decode_text(content).strip()
         entries = msgspec.json.decode(text or "[]", type=list[_Entry] | None)
     except (ValueError, RecursionError) as error:
         raise ModelListError(f"{FILE_NAME} is not a JSON list of models: {error}") from error

@@ -7,17 +7,17 @@ from functools import cached_property
 
 from configmap.quantity import format_quantity
 from serving.api.conditions import Condition, derive_ready, stamp_conditions
-from serving.api.containers import TRANSFORMER_CONTAINER, container_named, env_value
+from serving.api.endpoints import declared_protocol, predict_path
 from serving.api.inference_service import InferenceService
-from serving.kube.objects import Manifest, is_ready
+from serving.api.status import ServingObject
+from serving.kube.objects import is_ready
 from serving.render.model_config_name import model_config_name
 from serving.trained_model.agent_report import AgentReport, ModelReport, State
-from serving.trained_model.api import ALLOCATED_LABEL, PARENT_LABEL
+from serving.trained_model.api import ALLOCATED_LABEL, PARENT_LABEL, TrainedModelStatus
 from serving.trained_model.model_config import Allocation, listed_version
 from serving.trained_model.model_list import ListedModel
 
 LOADED = "Loaded"
-_PATHS = {"v1": "/v1/models/{}:predict", "v2": "/v2/models/{}/infer"}
 
 
 @dataclass(frozen=True)
@@ -46,41 +46,30 @@ class Parent:
     write_error: str
     """Why that differs from the allocation, if it does."""
 
-    def labels(self, model: Manifest) -> dict[str, str | None]:
+    def labels(self, model: ServingObject) -> dict[str, str | None]:
         """The labels that the controller keeps. None is one that must be absent."""
         name = model["metadata"]["name"]
         allocated = name in self.stored or name not in self.allocation.over_memory
         return {PARENT_LABEL: self.service.name, ALLOCATED_LABEL: self.service.name if allocated else None}
 
-    def status(self, model: Manifest, replicas: Sequence[Replica], now: datetime) -> Manifest:
+    def status(self, model: ServingObject, replicas: Sequence[Replica], now: datetime) -> TrainedModelStatus:
         name = model["metadata"]["name"]
         admission = [self._multi_model, self._memory(model), self._service_ready]
         loaded = self._loaded(model, replicas)
         # Where nothing is known about loading, Ready means what it does in KServe: the model is listed.
         ready = derive_ready(admission if loaded.status == "Unknown" else [*admission, loaded])
         stored = (model.get("status") or {}).get("conditions")
-        status: Manifest = {
+        status: TrainedModelStatus = {
             "observedGeneration": model["metadata"].get("generation", 1),
             "conditions": stamp_conditions([*admission, loaded, ready], stored, now),
         }
         if name in self.stored:
-            path = self._path.format(name)
+            path = predict_path(declared_protocol(self.service.spec.predictor) or "v1", name)
             if url := self.service.status.get("url"):
                 status["url"] = url + path
             if url := (self.service.status.get("address") or {}).get("url"):
                 status["address"] = {"url": url + path}
         return status
-
-    @cached_property
-    def _path(self) -> str:
-        predictor = self.service.spec.predictor
-        if predictor.block:
-            protocol = predictor.block.protocol_version
-        else:
-            containers = predictor.containers
-            front = container_named(containers, TRANSFORMER_CONTAINER) or next(iter(containers), None)
-            protocol = env_value(front, "PROTOCOL")
-        return _PATHS.get(protocol or "v1", "")
 
     @cached_property
     def _service_ready(self) -> Condition:
@@ -99,7 +88,7 @@ class Parent:
         )
         return Condition("IsMMSPredictor", "False", "IsNotMMSPredictor", message)
 
-    def _memory(self, model: Manifest) -> Condition:
+    def _memory(self, model: ServingObject) -> Condition:
         if model["metadata"]["name"] not in self.allocation.over_memory:
             return Condition("MemoryResourceAvailable", "True")
         # The amount that is free is left out: it would rewrite every waiting model whenever one came or went.
@@ -114,7 +103,7 @@ class Parent:
             message = f"InferenceService {service} has no memory limit; set the predictor's resources.limits.memory"
         return Condition("MemoryResourceAvailable", "False", "MemoryResourceNotAvailable", message)
 
-    def _loaded(self, model: Manifest, replicas: Sequence[Replica]) -> Condition:
+    def _loaded(self, model: ServingObject, replicas: Sequence[Replica]) -> Condition:
         name, version = model["metadata"]["name"], listed_version(model)
         if self.stored.get(name) != version:
             return self._unlisted(name, version)

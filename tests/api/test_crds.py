@@ -6,8 +6,8 @@ import json
 import pytest
 
 from salver import manifests
+from salver.kinds import RESOURCES
 from salver.schemas.generated import generated_files
-from salver.schemas.resources import RESOURCES
 
 MERGING = ("x-kubernetes-list-map-keys", "x-kubernetes-map-type", "x-kubernetes-int-or-string", "default", "type")
 LIMITS = ("enum", "minimum", "maximum", "minItems", "minLength", "maxLength")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from configmap.config import parse_config
 from salver import manifests
+from salver.manager.frameworks import FRAMEWORKS
 from salver.preview.admission import admit
 from salver.preview.schema import schema_of
 from serving.api.defaulting import default_service
@@ -18,7 +19,6 @@ from serving.api.runtime import SERVING_RUNTIME
 from tests.harness.kube import KubeError
 from tests.harness.manager import config_map
 from tests.harness.strategies import damage, runtimes, seeded, services
-from webhooks import inference_service, runtime
 from webhooks.review import Request
 
 CONFIGS = st.sampled_from(
@@ -31,12 +31,14 @@ MUTATE = "/mutate-serving-kserve-io-v1beta1-inferenceservice"
 VALIDATE = "/validate-serving-kserve-io-v1beta1-inferenceservice"
 
 
-def ask(module, path, config, obj, old=None, stored=()):
+def ask(framework, path, config, obj, old=None, stored=()):
     async def list_stored(*_):
         return list(stored)
 
     cluster = SimpleNamespace(client=SimpleNamespace(list=list_stored))
-    handler = module.routes(SimpleNamespace(config=SimpleNamespace(current=config), cluster=cluster))[path]
+    handler = FRAMEWORKS[framework].webhooks[path](
+        SimpleNamespace(config=SimpleNamespace(current=config), cluster=cluster)
+    )
     return asyncio.run(handler(Request("UPDATE" if old else "CREATE", "default", obj, old)))
 
 
@@ -54,8 +56,8 @@ def test_defaulting_is_idempotent_and_keeps_the_schema(service, config):
 @seeded(300)
 @given(services(), st.none() | services(), CONFIGS)
 def test_patch_gives_the_defaulted_service_which_gets_a_verdict(service, old, config):
-    defaulted = jsonpatch.apply_patch(service, ask(inference_service, MUTATE, config, service, old).operations)
-    verdict = ask(inference_service, VALIDATE, config, defaulted, old)
+    defaulted = jsonpatch.apply_patch(service, ask("inferenceservice", MUTATE, config, service, old).operations)
+    verdict = ask("inferenceservice", VALIDATE, config, defaulted, old)
 
     assert defaulted == default_service(service, config, old)
     assert verdict.allowed != bool(verdict.message)
@@ -65,14 +67,14 @@ def test_patch_gives_the_defaulted_service_which_gets_a_verdict(service, old, co
 @given(services(), CONFIGS)
 def test_whatever_is_stored_can_be_relabelled(stored, config):
     edited = stored | {"metadata": stored["metadata"] | {"labels": {"team": "a"}}}
-    assert ask(inference_service, VALIDATE, config, edited, stored).message == ""
+    assert ask("inferenceservice", VALIDATE, config, edited, stored).message == ""
 
 
 @seeded(200)
 @given(runtimes(), st.none() | runtimes(), runtimes(), CONFIGS)
 def test_every_runtime_gets_a_verdict(new, old, peer, config):
     peer["metadata"]["name"] = "peer"
-    verdict = ask(runtime, "/validate-serving-kserve-io-v1alpha1-servingruntime", config, new, old, [peer])
+    verdict = ask("servingruntime", "/validate-serving-kserve-io-v1alpha1-servingruntime", config, new, old, [peer])
     assert (verdict.allowed, verdict.code) == (not verdict.message, 403)
 
 
@@ -80,7 +82,7 @@ def test_every_runtime_gets_a_verdict(new, old, peer, config):
 @given(services(), st.randoms(use_true_random=True), CONFIGS)
 def test_defaulter_survives_what_the_schema_will_refuse(service, random, config):
     decoded, _ = schema_of(INFERENCE_SERVICE).decode(damage(service, random))
-    assert ask(inference_service, MUTATE, config, decoded).allowed
+    assert ask("inferenceservice", MUTATE, config, decoded).allowed
 
 
 def test_offline_verdicts_are_the_api_servers(manager, kube):

@@ -75,7 +75,7 @@ class _PeerHandler(BaseHTTPRequestHandler):
         for chunk in [body] if whole else body:
             self.wfile.write(chunk)
 
-    do_GET = do_POST = do_PUT = _serve  # noqa: N815
+    do_GET = do_POST = do_PUT = _serve
 
     def _body(self):
         if "Transfer-Encoding" not in self.headers:

@@ -8,9 +8,10 @@ import msgspec
 
 from configmap.config import parse_config
 from salver import manifests
-from serving.kube.children import owner_reference
+from salver.kinds import PARENTS
+from serving.api.inference_service import INFERENCE_SERVICE
 from serving.kube.drift import DIGEST_ANNOTATION
-from serving.kube.objects import annotations_of, condition_of
+from serving.kube.objects import annotations_of, condition_of, owner_reference
 from serving.plan.registry import kind_of
 from serving.plan.service import plan_service
 from serving.plan.verdicts import ABORTED, PROMOTED
@@ -154,7 +155,7 @@ class World:
         untouched = _snapshot([self.service, objects])
         self.plan = plan_service(self.service, view)
         assert _snapshot([self.service, objects]) == untouched, "planning changed what it read"
-        for child in self.plan.unwanted(self.service, view):
+        for child in PARENTS[INFERENCE_SERVICE].unwanted(self.plan, self.service, view):
             del self.children[child["kind"], child["metadata"]["name"]]
         for child in self.plan.children:
             self._store(copy.deepcopy(child))

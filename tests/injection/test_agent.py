@@ -8,7 +8,7 @@ import pytest
 
 from configmap.config import load_config
 from configmap.decoding import ConfigError
-from serving.render.injection.pod import mutate_pod
+from serving.plan.pod import mutate_pod
 from tests.harness.pods import account, environment_of, inputs, model_pod, secret
 
 LOGGER = {"logger": "true"}

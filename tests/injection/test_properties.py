@@ -7,8 +7,8 @@ import jsonpatch
 from hypothesis import HealthCheck, event, given, settings
 from hypothesis import strategies as st
 
+from serving.plan.pod import mutate_pod
 from serving.render.injection.inputs import InjectionError
-from serving.render.injection.pod import mutate_pod
 from tests.harness.pods import account, inputs, model_pod, secret, storage_container
 from webhooks.review import patch
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
+from serving.plan.pod import mutate_pod
 from serving.render.injection.inputs import INTERNAL, InjectionError
-from serving.render.injection.pod import mutate_pod
 from tests.harness.pods import RESOURCES, account, environment_of, inputs, model_pod, secret, storage_container
 
 HUGGING_FACE = {

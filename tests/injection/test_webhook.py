@@ -10,7 +10,7 @@ import pytest
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden
 from serving.kube.fetching import Fetched, run_fetching
-from serving.render.injection.pod import mutate_pod
+from serving.plan.pod import mutate_pod
 from tests.harness.kube import KubeError
 from tests.harness.pods import account, environment_of, inputs, model_pod, secret
 from tests.harness.waiting import wait_for

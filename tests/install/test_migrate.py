@@ -10,7 +10,7 @@ from salver import manifests
 from salver.install.assessment import impact_on
 from salver.install.install_tools import protection_steps
 from salver.preview.children import plan_parent
-from serving.kube.children import owner_reference
+from serving.kube.objects import owner_reference
 from serving.view import ClusterInfo, StaticView
 from tests.harness.manager import ManagerProcess, config_map, sklearn_service
 from tests.harness.stand_ins import ready_deployments

@@ -2,11 +2,10 @@ import copy
 
 import pytest
 
-from serving.kube.children import owner_reference
 from serving.kube.drift import DIGEST_ANNOTATION
 from serving.kube.errors import Conflict, Invalid, NotOwned
 from serving.kube.kinds import CONFIG_MAP, DEPLOYMENT
-from serving.kube.objects import Key
+from serving.kube.objects import Key, owner_reference
 from tests.harness.waiting import eventually
 
 
@@ -263,7 +262,7 @@ async def test_somebody_elses_object_is_left_alone(bench, proxy, namespace, seen
         assert "spec" not in stub
     with pytest.raises(NotOwned, match="Deployment iris already exists and was made by someone else"):
         await bench.cluster.apply(bench.cache, deployment(namespace), owner=bench.owner)
-    await bench.cluster.prune(bench.cache, bench.owner)
+    assert not bench.cluster.owned(bench.cache, bench.owner)
     assert bench.live == created
 
 
@@ -273,13 +272,13 @@ async def test_an_orphan_with_the_owners_label_is_adopted(bench, namespace):
     assert bench.live["metadata"]["ownerReferences"] == [owner_reference(bench.owner)]
 
 
-async def test_prune_deletes_only_what_is_not_kept(bench, proxy, namespace):
+async def test_a_deleted_child_leaves_the_cache_before_the_watch_says_so(bench, proxy, namespace):
     proxy.flowing.clear()
     for name in ("kept", "unwanted"):
         child = deployment(namespace)
         child["metadata"]["name"] = name
         await bench.cluster.apply(bench.cache, child, owner=bench.owner)
-    await bench.cluster.prune(bench.cache, bench.owner, keep={"kept"})
+    await bench.cluster.delete(bench.cache, bench.cache.get(Key(namespace, "unwanted")))
     for found in (bench.kube.list(DEPLOYMENT), bench.cluster.owned(bench.cache, bench.owner)):
         assert [child["metadata"]["name"] for child in found] == ["kept"]
 

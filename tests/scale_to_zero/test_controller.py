@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
+from serving.integrations.istio import AUTHORIZATION_POLICY
 from serving.integrations.keda import SCALED_OBJECT
 from serving.kube.client import Client
 from serving.kube.objects import Key
-from serving.scale_to_zero.policies import AUTHORIZATION_POLICY
 from serving.scale_to_zero.records import BUSY, CLAIM_PREFIX, IDLE, Target, claims_of, lease_name
 from serving.scale_to_zero.restore import restore_services
 from tests.harness.manager import private_manager, sklearn_service

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from salver.local.ports import LOOPBACK
-from serving.kube.objects import Key, Manifest, key_of, labels_of
+from serving.kube.objects import AnyObject, Key, key_of, labels_of
+from serving.kube.shapes import Pod, Service, ServicePort, ServiceSpec
 from serving.scale_to_zero.endpoints import activator_backends, is_activated
 
 CLUSTER_DOMAIN = "cluster.local"
 
 
 class ServingPod(NamedTuple):
-    pod: Manifest
+    pod: Pod
     ports: Mapping[int, int]
     """For each of the pod's ports, the one that its process listens on."""
 
@@ -27,7 +28,7 @@ def service_named(host: str, namespace: str) -> Key | None:
     return None
 
 
-def container_port(pod: Manifest, port: int | str) -> int | None:
+def container_port(pod: AnyObject, port: int | str) -> int | None:
     """A port of the pod, given by number or by name."""
     if isinstance(port, int):
         return port
@@ -37,15 +38,19 @@ def container_port(pod: Manifest, port: int | str) -> int | None:
 
 
 class Backends:
-    def __init__(self, services: Iterable[Manifest], pods: Iterable[ServingPod]) -> None:
+    def __init__(self, services: Iterable[Service], pods: Iterable[ServingPod]) -> None:
         self.services = {key_of(service): service for service in services}
         self._pods: dict[str, list[ServingPod]] = defaultdict(list)
         for serving in pods:
             self._pods[key_of(serving.pod).namespace].append(serving)
 
+    def spec_of(self, key: Key) -> ServiceSpec:
+        """Empty if there is no such Service."""
+        return self.services[key]["spec"] if key in self.services else {}
+
     def urls(self, key: Key, number: int | None) -> list[str]:
         """Of the Ready pods behind that port. Without a number, the Service's first port is meant."""
-        spec = self.services.get(key, {}).get("spec", {})
+        spec = self.spec_of(key)
         port = next((port for port in spec.get("ports", ()) if number in (None, port["port"])), None)
         if port is None or not spec.get("selector"):
             return []
@@ -61,7 +66,7 @@ class Backends:
         )
 
 
-def _speaks_http2(port: Manifest) -> bool:
+def _speaks_http2(port: ServicePort) -> bool:
     """Istio's rule: `appProtocol`, else the first word of the port's name."""
     protocol = port.get("appProtocol") or port.get("name", "").partition("-")[0]
     return protocol.lower() in ("grpc", "http2", "kubernetes.io/h2c")

@@ -15,10 +15,11 @@ from salver.local.gateway.routing import render_routing
 from salver.local.gateway.traefik import Traefik
 from salver.local.home import write_atomically
 from salver.local.ports import LOOPBACK
+from serving.integrations.istio import VIRTUAL_SERVICE
 from serving.kube.cluster import Cluster
 from serving.kube.kinds import POD, SERVICE
-from serving.kube.objects import Manifest, labels_of
-from serving.render.istio_match import VIRTUAL_SERVICE
+from serving.kube.objects import labels_of
+from serving.kube.shapes import Pod
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +99,6 @@ class Gateway:
         generations = {route["metadata"]["uid"]: route["metadata"]["generation"] for route in routes}
         write_atomically(self._routed, json.dumps(generations).encode())
 
-    def _follow_labels(self, old: Manifest | None, new: Manifest | None) -> None:
+    def _follow_labels(self, old: Pod | None, new: Pod | None) -> None:
         if old and new and labels_of(old) != labels_of(new):
             self._stale.set()

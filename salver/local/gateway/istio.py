@@ -1,7 +1,7 @@
 """As much of Istio's API as the gateway reads. The CRDs check nothing, so any valid Istio object is accepted."""
 
-from serving.kube.objects import Key, Kind, Manifest
-from serving.render.istio_match import ISTIO_GATEWAY, VIRTUAL_SERVICE
+from serving.integrations.istio import ISTIO_GATEWAY, VIRTUAL_SERVICE
+from serving.kube.objects import AnyKind, Key, Manifest
 
 GATEWAY_KEY = Key("kserve", "salver-gateway")
 
@@ -23,7 +23,7 @@ def istio_gateway() -> Manifest:
     }
 
 
-def _crd(kind: Kind, short_name: str, columns: list[Manifest]) -> Manifest:
+def _crd(kind: AnyKind, short_name: str, columns: list[Manifest]) -> Manifest:
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {
         "served": True,

@@ -9,8 +9,8 @@ from salver.local.gateway.backends import CLUSTER_DOMAIN, Backends, service_name
 from salver.local.gateway.istio import GATEWAY_KEY
 from salver.local.gateway.rules import authority_rule, hosts_rule, match_rule, port_rule, service_rule
 from salver.local.ports import LOOPBACK
+from serving.integrations.istio import MESH, VirtualService
 from serving.kube.objects import Key, Manifest, key_of
-from serving.render.istio_match import MESH
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ _FIRST = 1_000_000_000
 
 
 def render_routing(
-    virtual_services: Iterable[Manifest], backends: Backends, aliases: Mapping[int, str], mesh_port: int
+    virtual_services: Iterable[VirtualService], backends: Backends, aliases: Mapping[int, str], mesh_port: int
 ) -> Manifest:
     """The `http` part of Traefik's dynamic configuration.
 
@@ -58,7 +58,7 @@ class _Routing:
             backend = self._backend(key, port["port"], timeout=0)
             self._router(backend, MESH, [service_rule(key), port_rule(port["port"])], backend, [])
 
-    def add_virtual_service(self, virtual_service: Manifest) -> None:
+    def add_virtual_service(self, virtual_service: VirtualService) -> None:
         key, spec = key_of(virtual_service), virtual_service.get("spec", {})
         for index, route in enumerate(spec.get("http", ())):
             if not route.get("route"):
@@ -66,7 +66,7 @@ class _Routing:
             name = f"route.{key.namespace}.{key.name}.{index}"
             service = self._split(name, route, key.namespace)
             headers = self._headers(name, route)
-            for position, match in enumerate(route.get("match") or [{}]):
+            for position, match in enumerate(route.get("match") or [Manifest()]):
                 middlewares = headers + self._rewrite(f"{name}.{position}", route.get("rewrite", {}), match)
                 for entry_point in _entry_points(match.get("gateways") or spec.get("gateways") or [MESH], key):
                     in_mesh = entry_point == MESH
@@ -103,7 +103,7 @@ class _Routing:
 
     def _backend(self, key: Key, port: int | None, timeout: float) -> str:
         """Metrics carry this name, so it starts with the Service's and is the same after every reload."""
-        spec = self._backends.services.get(key, {}).get("spec", {})
+        spec = self._backends.spec_of(key)
         if (other := spec.get("externalName", "")).endswith(f".svc.{CLUSTER_DOMAIN}"):
             key = service_named(other, key.namespace) or key
         limit = f"{round(timeout * 1000)}ms"

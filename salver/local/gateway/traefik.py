@@ -13,9 +13,9 @@ import aiohttp
 from salver.local.gateway.routing import EXTERNAL
 from salver.local.home import loopback_url, write_atomically
 from salver.local.ports import LOOPBACK
+from serving.integrations.istio import MESH
 from serving.kube.objects import Manifest
 from serving.kube.rates import doubling
-from serving.render.istio_match import MESH
 
 _ADMIN = "admin"
 _NOOP_STATUS = 418

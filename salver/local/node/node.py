@@ -5,6 +5,7 @@ import contextlib
 import logging
 import platform
 from pathlib import Path
+from typing import cast
 
 from salver.local.gateway.gateway import Gateway
 from salver.local.node.capacity import GENEROUS, NODE_KEY
@@ -17,7 +18,7 @@ from salver.local.ports import LOOPBACK
 from serving.kube.cluster import Cluster
 from serving.kube.errors import AlreadyExists, Conflict, KubeError
 from serving.kube.kinds import CONFIG_MAP, NODE, POD, SECRET
-from serving.kube.objects import Key, Manifest, is_terminating, key_of
+from serving.kube.objects import Key, Kind, Manifest, is_terminating, key_of
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,8 @@ _MEMORY_SECONDS = 0.5
 class Node:
     def __init__(self, cluster: Cluster, gateway: Gateway, folder: Path) -> None:
         self._cluster = cluster
-        self._manifests = cluster.watch(POD)
+        # A kubelet may need any field of a pod.
+        self._manifests = cluster.watch(cast(Kind[Manifest], POD))
         self._sources = {kind: cluster.watch(kind) for kind in (CONFIG_MAP, SECRET, CLAIM, PERSISTENT_VOLUME)}
         self._facilities = Facilities(
             cluster, gateway, folder, lambda kind, key: self._sources[kind].get(key), self._provide
@@ -121,7 +123,7 @@ class Node:
             await self._facilities.gateway.set_serving(uid, None)
             await self._remove(pod.manifest)
         del self._pods[uid]
-        if "deletionTimestamp" in pod.manifest["metadata"]:
+        if is_terminating(pod.manifest):
             await self._remove(pod.manifest)
 
     async def _remove(self, manifest: Manifest) -> None:

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from configmap.quantity import parse_quantity
 from salver.local.node.errors import CannotStart
 from serving.kube.kinds import CONFIG_MAP, SECRET
-from serving.kube.objects import Key, Kind, Manifest
+from serving.kube.objects import AnyKind, Key, Manifest
 
-Lookup = Callable[[Kind, Key], Manifest | None]
+Lookup = Callable[[AnyKind, Key], Manifest | None]
 
 _SUBSCRIPT = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 
 
-def contents_of(kind: Kind, reference: Manifest, namespace: str, lookup: Lookup) -> dict[str, bytes]:
+def contents_of(kind: AnyKind, reference: Manifest, namespace: str, lookup: Lookup) -> dict[str, bytes]:
     """The entries of the ConfigMap or Secret that `reference` names. An optional one that is absent has none."""
     name = reference.get("name") or reference.get("secretName", "")
     if (found := lookup(kind, Key(namespace, name))) is None:

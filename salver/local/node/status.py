@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from salver.local.ports import LOOPBACK
-from serving.kube.objects import Manifest, condition_of
+from serving.kube.objects import Manifest, condition_of, true_condition
 
 
 def pod_status(pod: Manifest, ip: str, inits: Sequence[Manifest], mains: Sequence[Manifest], now: str) -> Manifest:
@@ -23,7 +23,7 @@ def pod_status(pod: Manifest, ip: str, inits: Sequence[Manifest], mains: Sequenc
         each["name"] for each in (*inits, *mains) if not each["ready"] and (each in mains or each["name"] in sidecars)
     ]
     gates = [gate["conditionType"] for gate in pod["spec"].get("readinessGates", ())]
-    closed = [gate for gate in gates if (condition_of(pod, gate) or {}).get("status") != "True"]
+    closed = [gate for gate in gates if not true_condition(pod, gate)]
     containers_ready = _verdict("ContainersNotReady", "containers with unready status", unready)
     verdicts = {
         "Initialized": _verdict("ContainersNotInitialized", "containers with incomplete status", pending),
@@ -34,8 +34,8 @@ def pod_status(pod: Manifest, ip: str, inits: Sequence[Manifest], mains: Sequenc
     }
     conditions = []
     for type_, verdict in verdicts.items():
-        before = condition_of(pod, type_) or {}
-        since = before.get("lastTransitionTime") if before.get("status") == verdict["status"] else now
+        before = condition_of(pod, type_)
+        since = before.get("lastTransitionTime") if before and before["status"] == verdict["status"] else now
         conditions.append({"type": type_, **verdict, "lastTransitionTime": since})
 
     return {

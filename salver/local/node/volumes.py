@@ -11,8 +11,8 @@ from salver.local.node.variables import expand
 from serving.kube.kinds import CONFIG_MAP, SECRET
 from serving.kube.objects import Key, Kind, Manifest, key_of
 
-CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
-PERSISTENT_VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
+CLAIM: Kind[Manifest] = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+PERSISTENT_VOLUME: Kind[Manifest] = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
 
 _PROJECTED = {"configMap", "secret", "downwardAPI", "projected"}
 _DATA = "..data"

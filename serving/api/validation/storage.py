@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from serving.api.component import Component, Storage
 from serving.api.predictor import Server
 from serving.api.problems import Problem
+from serving.api.storage_container import ClusterStorageContainer
 
 STORAGE_SPEC_TYPES = ("s3", "hdfs", "webhdfs")
 _KEY_ADDRESS = re.compile(r"kbs://(/[a-zA-Z0-9_.-]+){3}")
@@ -60,3 +61,11 @@ def check_confidential(block: Server, path: str) -> Iterator[Problem]:
         yield Problem(
             f"{path}.resourceId", f'"{address}" is not a key\'s address', "write kbs:///<repository>/<type>/<tag>"
         )
+
+
+def validate_storage_container(container: ClusterStorageContainer) -> list[Problem]:
+    return [
+        Problem(f"spec.supportedUriFormats[{index}].regex", "does not compile, so it matches nothing", warning=True)
+        for index, entry in enumerate(container.spec.supported_uri_formats)
+        if entry.is_broken
+    ]

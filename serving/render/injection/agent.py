@@ -3,7 +3,14 @@
 import copy
 
 from serving.api.component import MODEL_MOUNT_PATH
-from serving.api.containers import SERVER_CONTAINER, TRANSFORMER_CONTAINER, container_named, env_value
+from serving.api.containers import (
+    AGENT_CONTAINER,
+    QUEUE_PROXY_CONTAINER,
+    SERVER_CONTAINER,
+    TRANSFORMER_CONTAINER,
+    container_named,
+    env_value,
+)
 from serving.kube.objects import Manifest, annotations_of
 from serving.render.go_json import go_json
 from serving.render.injection.credentials import Credentials
@@ -12,8 +19,6 @@ from serving.render.injection.inputs import INTERNAL, InjectionError, Inputs
 from serving.render.injection.logger import logger_arguments, logger_settings
 from serving.render.service import AGENT_PORT
 
-AGENT_CONTAINER = "agent"
-QUEUE_PROXY_CONTAINER = "queue-proxy"
 PULLER_ANNOTATION = f"{INTERNAL}agent"
 
 _BATCHER_ANNOTATION = f"{INTERNAL}batcher"
@@ -87,7 +92,7 @@ def _proxy_requests(agent: Manifest, containers: list[Manifest]) -> None:
     if proxy := container_named(containers, QUEUE_PROXY_CONTAINER):
         append(agent, "env", *copy.deepcopy(items(proxy, "env")))  # Knative has put the server's probe among them.
         if env_value(proxy, "USER_PORT") is not None:
-            set_env(proxy, "USER_PORT", str(AGENT_PORT))
+            set_env(proxy, {"USER_PORT": str(AGENT_PORT)})
     else:
         probe = _probe_for_agent(transformer or containers[0], port)
         append(agent, "env", literal("SERVING_READINESS_PROBE", go_json(probe)))
@@ -122,9 +127,9 @@ def _share_models(pod: Manifest, agent: Manifest) -> None:
     # Models are loaded over REST into the server, which is not always where requests go.
     port_name = next((port.get("name") or "" for port in items(server or {}, "ports")), "")
     if "grpc" in port_name or "h2c" in port_name:
-        set_env(agent, "SALVER_MODEL_SERVER_PORT", str(_DEFAULT_PORT))
+        set_env(agent, {"SALVER_MODEL_SERVER_PORT": str(_DEFAULT_PORT)})
     elif container_named(spec["containers"], TRANSFORMER_CONTAINER):
-        set_env(agent, "SALVER_MODEL_SERVER_PORT", str(_first_port(server)))
+        set_env(agent, {"SALVER_MODEL_SERVER_PORT": str(_first_port(server))})
 
 
 def _first_port(container: Manifest | None) -> int:

@@ -66,8 +66,7 @@ class Credentials:
         if config.s3.s3_secret_access_key_name in data:
             add_named(container, "env", secret_ref("AWS_ACCESS_KEY_ID", name, config.s3.s3_access_key_id_name))
             add_named(container, "env", secret_ref("AWS_SECRET_ACCESS_KEY", name, config.s3.s3_secret_access_key_name))
-            for variable, value in s3_settings(annotations_of(secret), data, config.s3).items():
-                set_env(container, variable, value)
+            set_env(container, s3_settings(annotations_of(secret), data, config.s3))
         elif (file := config.gcs.gcs_credential_file_name) in data:
             self._mount(container, "user-gcp-sa", name, "/var/secrets/")
             add_named(container, "env", literal("GOOGLE_APPLICATION_CREDENTIALS", f"/var/secrets/{file}"))

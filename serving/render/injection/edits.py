@@ -1,5 +1,7 @@
 """Small changes to a pod spec, in place. Each is safe to repeat, which is what makes mutation idempotent."""
 
+from collections.abc import Mapping
+
 from serving.api.containers import SERVER_CONTAINER, TRANSFORMER_CONTAINER, WORKER_CONTAINER, container_named
 from serving.kube.objects import Manifest
 from serving.render.injection.inputs import InjectionError
@@ -59,10 +61,9 @@ def secret_ref(name: str, secret: str, key: str) -> Manifest:
     return {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
 
 
-def set_env(container: Manifest, name: str, value: str) -> None:
-    """Give a variable a literal value, where it stands or else at the end."""
-    for index, variable in enumerate(items(container, "env")):
-        if variable.get("name") == name:
-            container["env"][index] = literal(name, value)
-            return
-    append(container, "env", literal(name, value))
+def set_env(container: Manifest, values: Mapping[str, object]) -> None:
+    """Give each variable a literal value, where it stands or else at the end."""
+    for name, value in values.items():
+        env = container["env"] = items(container, "env")
+        index = next((index for index, variable in enumerate(env) if variable.get("name") == name), len(env))
+        env[index : index + 1] = [literal(name, str(value))]

@@ -3,12 +3,16 @@
 It is done at admission, so that turning it on changes no pod template and restarts nothing.
 """
 
-from serving.api.containers import SERVER_CONTAINER, container_named
+from serving.api.containers import (
+    AGENT_CONTAINER,
+    INITIALIZER_CONTAINER,
+    ISTIO_PROXY_CONTAINER,
+    QUEUE_PROXY_CONTAINER,
+    SERVER_CONTAINER,
+    container_named,
+)
 from serving.kube.objects import Manifest
-from serving.render.injection.agent import AGENT_CONTAINER, QUEUE_PROXY_CONTAINER
 from serving.render.injection.edits import items, section
-from serving.render.injection.initializer import INITIALIZER_CONTAINER
-from serving.render.injection.istio import PROXY_CONTAINER
 from serving.render.injection.oci import is_modelcar
 
 _DEFAULT_UID = 1000
@@ -28,7 +32,7 @@ def harden_model_pod(spec: Manifest) -> None:
 def harden_router_pod(spec: Manifest) -> None:
     _confine_system_calls(spec)
     for container in items(spec, "containers"):
-        if container.get("name") not in (QUEUE_PROXY_CONTAINER, PROXY_CONTAINER):
+        if container.get("name") not in (QUEUE_PROXY_CONTAINER, ISTIO_PROXY_CONTAINER):
             _harden(container)
 
 

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Mapping, Sequence
 
-from serving.api.containers import container_named, env_value
+from serving.api.containers import INITIALIZER_CONTAINER, container_named, env_value
 from serving.api.storage_container import ClusterStorageContainer
 from serving.kube.objects import Manifest
 from serving.render.injection.credentials import Credentials
@@ -12,7 +12,6 @@ from serving.render.injection.inputs import INTERNAL, Inputs
 from serving.render.injection.storage_spec import StorageSpec
 from serving.render.merge import merge_container
 
-INITIALIZER_CONTAINER = "storage-initializer"
 GLOBAL_CA_BUNDLE = "global-ca-bundle"
 """The ConfigMap in a service's namespace to which the controller copies the configured CA bundle."""
 
@@ -72,9 +71,9 @@ def add_initializer(
     for name, value in _HUGGING_FACE_DEFAULTS.items():
         add_named(container, "env", literal(name, value))
     if annotations.get(f"{INTERNAL}confidential-enabled") == "true":
-        set_env(container, "CONFIDENTIAL_ENABLED", "true")
+        set_env(container, {"CONFIDENTIAL_ENABLED": "true"})
         if resource_id := annotations.get(f"{INTERNAL}confidential-resource-id"):
-            set_env(container, "CONFIDENTIAL_RESOURCE_ID", resource_id)
+            set_env(container, {"CONFIDENTIAL_RESOURCE_ID": resource_id})
     append(spec, "initContainers", container)
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from configmap.config import Config
+from serving.api.status import ServingObject
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
-from serving.kube.objects import Key, Kind, Manifest, Reference, key_of
+from serving.kube.objects import AnyKind, Key, Manifest, Reference, key_of
 from serving.render.errors import SpecError
 from serving.view import View
 
@@ -30,19 +31,24 @@ class Inputs:
     """Gives Secrets and ServiceAccounts, which are never listed or cached. It may raise NotFetched."""
     manager_namespace: str = "kserve"
     storage_containers: Sequence[Manifest] = ()
-    service: Manifest | None = None
+    service: ServingObject | None = None
     """The InferenceService that the pod belongs to, if it is known."""
 
     @classmethod
-    def of(cls, owner: Manifest, view: View) -> Self:
+    def of(cls, owner: ServingObject, view: View) -> Self:
         """For the pods of a resource that is being planned."""
         containers, home = view.in_namespace(CLUSTER_STORAGE_CONTAINER), view.cluster_info.manager_namespace
         return cls(view.config, key_of(owner).namespace, view.read, home, containers, owner)
 
-    def get(self, kind: Kind, name: str) -> Manifest | None:
+    def component(self, name: str) -> Manifest:
+        """The spec of one of the service's components. Empty if it is not known."""
+        spec = self.service.get("spec", {}).get(name) if self.service else None
+        return spec if isinstance(spec, dict) else {}
+
+    def get(self, kind: AnyKind, name: str) -> Manifest | None:
         return self.get_all(kind, [name])[name]
 
-    def get_all(self, kind: Kind, names: Sequence[str]) -> dict[str, Manifest | None]:
+    def get_all(self, kind: AnyKind, names: Sequence[str]) -> dict[str, Manifest | None]:
         return dict(zip(names, self.read([(kind, Key(self.namespace, name)) for name in names]), strict=True))
 
 

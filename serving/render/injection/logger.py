@@ -12,8 +12,8 @@ from serving.render.injection.inputs import INTERNAL, Inputs
 
 def logger_settings(pod: Manifest, inputs: Inputs) -> LoggerConfig:
     """The cluster's settings, under those that the pod's component has and that no annotation carries."""
-    component = (inputs.service or {}).get("spec", {}).get(labels_of(pod).get("component", "predictor"))
-    if not isinstance(component, dict) or component.get("logger") is None:
+    component = inputs.component(labels_of(pod).get("component", "predictor"))
+    if component.get("logger") is None:
         return inputs.config.logger
 
     own = Logger.parse(component["logger"])

@@ -59,7 +59,7 @@ class OciModel:
     def _add_modelcar(self, spec: Manifest, config: StorageInitializerConfig, suffix: str) -> None:
         sharers = model_readers(spec)
         for reader in sharers:
-            set_env(reader, "MODEL_INIT_MODE", "async")
+            set_env(reader, {"MODEL_INIT_MODE": "async"})
         if container_named(spec["containers"], f"modelcar{suffix}") is None:
             sidecar = self._container(f"modelcar{suffix}", self._link_script(), config)
             sharers.append(sidecar)

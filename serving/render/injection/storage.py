@@ -39,7 +39,7 @@ def inject_storage(pod: Manifest, inputs: Inputs) -> None:
         )
     server = model_readers(spec)[0]
     if env_value(server, "STORAGE_URI"):
-        set_env(server, "STORAGE_URI", MODEL_MOUNT_PATH)
+        set_env(server, {"STORAGE_URI": MODEL_MOUNT_PATH})
 
 
 def inject_oci_model(pod: Manifest, inputs: Inputs) -> None:

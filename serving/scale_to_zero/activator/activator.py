@@ -2,12 +2,15 @@
 
 import asyncio
 from functools import partial
+from typing import TypedDict, cast
 
 from serving.api.labels import GRAPH_LABEL, SERVICE_LABEL
 from serving.http.pool import Pool
 from serving.kube.cluster import Cluster
+from serving.kube.informer import IDENTITY
 from serving.kube.kinds import LEASE, POD
-from serving.kube.objects import Key, Manifest, is_ready, key_of, labels_of
+from serving.kube.objects import Key, Kind, Manifest, is_ready, is_terminating, key_of, labels_of
+from serving.kube.shapes import Lease, Pod
 from serving.scale_to_zero.activator.claim import Claim
 from serving.scale_to_zero.activator.queue import Queue
 from serving.scale_to_zero.activator.service_proxy import ServiceProxy
@@ -17,13 +20,22 @@ _POD_LABELS = (SERVICE_LABEL, GRAPH_LABEL)
 _BY_APP = "app"
 
 
+class _PodAddress(TypedDict):
+    """Of a pod, only its app matters, and its address for as long as it takes requests."""
+
+    metadata: Manifest
+    address: str | None
+
+
 class Activator:
     def __init__(self, cluster: Cluster, own_pod: Key, host: str, queue: Queue) -> None:
         self._cluster, self._own_pod, self._host, self._queue = cluster, own_pod, host, queue
         self._pool = Pool(connect_timeout=2)
         self._leases = cluster.watch(LEASE, labels=LEASE_LABEL, namespace=own_pod.namespace)
         self._leases.add_index(_BY_APP, lambda lease: [_app(target)] if (target := Target.of(lease)) else [])
-        self._pods = [cluster.watch(POD, labels=label, trim=_trim_pod) for label in _POD_LABELS]
+        self._pods = [
+            cluster.watch(cast(Kind[_PodAddress], POD), labels=label, trim=_trim_pod) for label in _POD_LABELS
+        ]
         for pods in self._pods:
             pods.add_index(_BY_APP, lambda pod: [_app(pod)])
         self._proxies: dict[Key, ServiceProxy] = {}
@@ -48,7 +60,7 @@ class Activator:
                 proxy.drain()
         self._pool.close()
 
-    def _on_lease(self, old: Manifest | None, new: Manifest | None) -> None:
+    def _on_lease(self, old: Lease | None, new: Lease | None) -> None:
         lease = new or old
         assert lease
         key, target = key_of(lease), Target.of(new)
@@ -68,7 +80,7 @@ class Activator:
         await proxy.run()
         self._queue.forget(proxy.target.key)
 
-    def _on_pod(self, old: Manifest | None, new: Manifest | None) -> None:
+    def _on_pod(self, old: _PodAddress | None, new: _PodAddress | None) -> None:
         for app in {_app(pod) for pod in (old, new) if pod}:
             for lease in self._leases.lookup(_BY_APP, app):
                 if proxy := self._proxies.get(key_of(lease)):
@@ -79,17 +91,15 @@ class Activator:
         proxy.backends.set_ready([pod["address"] for pod in pods if pod["address"]])
 
 
-def _app(of: Target | Manifest) -> str:
+def _app(of: Target | _PodAddress) -> str:
     if isinstance(of, Target):
         return f"{of.namespace}/{of.app}"
     return f"{key_of(of).namespace}/{labels_of(of).get('app')}"
 
 
-def _trim_pod(pod: Manifest) -> Manifest:
-    """Of a pod, only its app matters, and its address for as long as it takes requests."""
-    metadata = pod["metadata"]
-    ready = is_ready(pod) and "deletionTimestamp" not in metadata
-    kept = {field: metadata[field] for field in ("namespace", "name", "uid", "resourceVersion")}
+def _trim_pod(pod: Pod) -> _PodAddress:
+    ready = is_ready(pod) and not is_terminating(pod)
+    kept = {name: value for name, value in pod["metadata"].items() if name in IDENTITY}
     return {
         "metadata": kept | {"labels": {"app": labels_of(pod).get("app")}},
         "address": pod["status"].get("podIP") if ready else None,

@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Callable
 from time import monotonic
+from typing import Any
 
 from serving.kube.client import Client
 from serving.kube.errors import KubeError
@@ -23,7 +24,9 @@ _RETRY_SECONDS = 1
 class Claim:
     """Made for the first request, and given up `idle_seconds` after the last: two writes for any amount of use."""
 
-    def __init__(self, client: Client, leases: Informer, lease: Key, pod: str, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, client: Client, leases: Informer[Any], lease: Key, pod: str, changed: Callable[[], None]
+    ) -> None:
         self._client, self._leases, self._lease, self._pod, self._changed = client, leases, lease, pod, changed
         self.idle_seconds = 0.0
         self.before_release: set[Callable[[], None]] = set()

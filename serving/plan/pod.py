@@ -5,12 +5,11 @@ import copy
 from serving.api.gpu import NVIDIA_GPU
 from serving.api.labels import GRAPH_LABEL, SERVICE_LABEL
 from serving.kube.objects import Manifest, annotations_of, labels_of
+from serving.plan.registry import INTEGRATIONS
 from serving.render.injection.agent import inject_agent
 from serving.render.injection.edits import items, section
-from serving.render.injection.eviction import mark_models_evictable
 from serving.render.injection.hardening import harden_model_pod, harden_router_pod
 from serving.render.injection.inputs import Inputs
-from serving.render.injection.istio import bypass_istio
 from serving.render.injection.metrics import inject_metrics
 from serving.render.injection.storage import inject_oci_model, inject_storage
 
@@ -26,11 +25,11 @@ def mutate_pod(pod: Manifest, inputs: Inputs) -> Manifest:
         # The order shows in the lists of containers and volumes, and is KServe's.
         _select_accelerator(pod)
         inject_storage(pod, inputs)
-        bypass_istio(pod)
         inject_agent(pod, inputs)
         inject_metrics(pod, inputs.config.metrics_aggregator)
         inject_oci_model(pod, inputs)
-        mark_models_evictable(pod, inputs.service)
+        for integration in INTEGRATIONS:
+            integration.amend_pod(pod, inputs)
         if inputs.config.salver.pod_security == "restricted":
             harden_model_pod(pod["spec"])
     elif GRAPH_LABEL in labels_of(pod) and inputs.config.salver.pod_security == "restricted":

@@ -1,0 +1,44 @@
+"""A container's state, read from its status."""
+
+from dataclasses import dataclass
+
+from serving.kube.shapes import ContainerStatus, PodState, StateDetail
+
+
+@dataclass(frozen=True)
+class ObservedContainer:
+    name: str
+    status: ContainerStatus
+
+    @property
+    def waiting(self) -> StateDetail:
+        return self.status.get("state", {}).get("waiting", {})
+
+    @property
+    def is_running(self) -> bool:
+        return "running" in self.status.get("state", {})
+
+    @property
+    def last_exit(self) -> StateDetail:
+        """It counts while the container tries again, or a verdict would depend on the moment of asking."""
+        now, before = self.status.get("state", {}), self.status.get("lastState", {})
+        return now.get("terminated") or before.get("terminated", {})
+
+    @property
+    def has_started(self) -> bool:
+        return self.is_running or bool(self.last_exit)
+
+    @property
+    def is_crash_looping(self) -> bool:
+        return self.waiting.get("reason") == "CrashLoopBackOff"
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return self.last_exit.get("reason") == "OOMKilled"
+
+
+def observed_containers(pod: PodState) -> list[ObservedContainer]:
+    """In the order in which they start."""
+    status = pod.get("status", {})
+    statuses = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    return [ObservedContainer(each["name"], each) for each in statuses]
