@@ -106,7 +106,11 @@ def command(
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     home.create()
-    _localized(documents, home, python)  # A wrong path should not cost the start of a cluster.
+    localized = _localized(documents, home, python)  # A wrong path should not cost the start of a cluster.
+    if not (CLUSTER.cached or python):
+        from salver.local.prefetch import prefetch
+
+        prefetch(localized)
     was_running = home.is_running()
     try:
         with progress_line() as show:

@@ -59,6 +59,8 @@ async def _install(prefix: Path, packages: list[str]) -> None:
     import rattler
 
     records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
+    # kubernetes-server depends on the kubelet's package, which is a fifth of the download and is never run.
+    records = [record for record in records if record.name.normalized != "kubernetes-node"]
     await rattler.install(records, target_prefix=prefix, show_progress=False)
     (prefix / _INSTALLED).touch()
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from salver.local.binaries import Binaries
 from salver.local.cache import cache_entry, fill
@@ -55,7 +56,8 @@ def provide(requirements: Requirements, own: str | None = None) -> Path:
         return _fetch(requirements.conda) / "python"
     if all(map(_is_installed, requirements.listed())):
         return Path(sys.executable)
-    return _environment(Path(sys.executable), requirements.listed())
+    # What is installed beside Salver may have saved the model, so the pod gets the same versions.
+    return _environment(Path(sys.executable), [_pinned(line) for line in requirements.listed()])
 
 
 def interpreter_in(path: str) -> Path:
@@ -87,7 +89,7 @@ def _environment(python: Path, packages: list[str], overrides: Iterable[str] = (
         failure = "Cannot install the Python packages that stand in for the image"
         _run([uv, "venv", "--no-project", f"--python={python}", str(folder)], failure)
         (folder / "overrides.txt").write_text("\n".join(overrides))
-        install = [uv, "--directory", str(folder), "pip", "install", "--quiet", "--compile-bytecode"]
+        install = [uv, "--directory", str(folder), "pip", "install", "--quiet"]
         _run([*install, f"--python={interpreter}", "--overrides=overrides.txt", *packages], failure)
         lines = (f"import site; site.addsitedir({site!r})\n" for site in sites)
         (next(folder.glob("lib/python*/site-packages")) / "own-environment.pth").write_text("".join(lines))
@@ -110,6 +112,13 @@ def _is_installed(line: str) -> bool:
         return needed.specifier.contains(importlib.metadata.version(needed.name), prereleases=True)
     except importlib.metadata.PackageNotFoundError:
         return False
+
+
+def _pinned(line: str) -> str:
+    needed = Requirement(line)
+    if _is_installed(line):
+        needed.specifier = SpecifierSet(f"=={importlib.metadata.version(needed.name)}")
+    return str(needed)
 
 
 def _fetch(binaries: Binaries) -> Path:

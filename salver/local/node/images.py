@@ -19,6 +19,7 @@ class Image:
     env: Mapping[str, str] = field(default_factory=dict)
     loads_models: bool = False
     """A user's own Python environment applies to it."""
+    slow_imports: tuple[str, ...] = ()
 
 
 def _salver(role: str, *defaults: str) -> tuple[str, ...]:
@@ -29,6 +30,7 @@ _MODEL_SERVER = Image(
     Requirements(extras=("sklearn", "xgboost", "lightgbm", "onnx")),
     _salver("model-server", "--model_dir=/mnt/models", "--http_port=8080", "--grpc_port=8081"),
     loads_models=True,
+    slow_imports=("kserve", "sklearn.linear_model"),
 )
 _INITIALIZER = Image(Requirements(extras=("storage",)), _salver("storage-initializer"))
 _AGENT = Image(Requirements(extras=("agent",)), _salver("agent", "--port=9081", "--component-port=8080"))
