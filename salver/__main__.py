@@ -1,12 +1,17 @@
 """The `salver` executable. It imports only the subcommand that was asked for."""
 
 import importlib
+import os
 import sys
 
 from salver.subcommands import PROGRAMS
 
 
 def main() -> None:
+    # uv installs no bytecode, and container images often forbid writing any. Every start would then take seconds.
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        sys.dont_write_bytecode = False
+
     name, *arguments = sys.argv[1:] or [""]
     if name in PROGRAMS:
         sys.exit(importlib.import_module(PROGRAMS[name].module).main(arguments))
