@@ -8,7 +8,7 @@ from graph.conditions.values import json_kind
 from graph.router.build import Builder
 from graph.router.headers import Propagation
 from graph.router.mesh import ENVOY_ADMIN, Mesh
-from graph.router.metrics import CANCELLED, CONTENT_TYPE, Metrics
+from graph.router.metrics import CANCELLED, Metrics
 from graph.router.options import Options
 from graph.router.results import JSON_TYPE, Call, Result, error_body
 from graph.router.spec import TimeoutsSpec, parse_graph
@@ -78,7 +78,10 @@ class Router:
         if request.path == b"/readyz":
             return Response(200 if self._ready else 503)
         if request.path == b"/metrics" and request.method == b"GET":
-            return Response(200, [(b"content-type", CONTENT_TYPE)], self.metrics.render())
+            # prometheus-client adds a tenth to the router's memory, which one that is never scraped need not pay.
+            from graph.router.exposition import metrics_page
+
+            return metrics_page(self.metrics)
         return None
 
 

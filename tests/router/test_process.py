@@ -41,7 +41,9 @@ def test_it_loads_nothing_heavy():
     code = "import sys, graph.router.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "httptools" in loaded
-    assert not {"kubernetes", "pydantic", "aiohttp", "httpx", "click", "opentelemetry"} & set(loaded)
+    assert not {"kubernetes", "pydantic", "aiohttp", "httpx", "click", "opentelemetry", "prometheus_client"} & set(
+        loaded
+    )
 
 
 @on_uvloop
