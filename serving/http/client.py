@@ -27,22 +27,15 @@ class Route(NamedTuple):
 
 
 class Client:
-    """`environment` is read for `http_proxy`, `https_proxy` and `no_proxy`, in either case."""
-
     def __init__(self, pool: Pool, environment: Mapping[str, str]) -> None:
-        def variable(name: str) -> str:
-            return environment.get(name.upper()) or environment.get(name) or ""
-
         self.pool = pool
-        self._proxies = {False: _proxy(variable("http_proxy")), True: _proxy(variable("https_proxy"))}
-        self._exempt = variable("no_proxy").lower().replace(",", " ").split()
+        self._proxies = Proxies(environment)
 
     def route(self, url: Url, method: bytes = b"POST") -> Route:
         origin, target, headers = url.origin, url.target, [(b"host", url.authority)]
         if url.credentials:
             headers.append((b"authorization", url.credentials))
-        proxy = self._proxies[origin.tls]
-        if proxy and not self._is_direct(origin):
+        if proxy := self._proxies.to(origin):
             if origin.tls:
                 origin = origin._replace(via=proxy)
             else:
@@ -68,6 +61,21 @@ class Client:
             head = b"%b%bcontent-length: %d\r\n\r\n" % (route.opening, encode_headers(headers), len(body))
             reply = await self.pool.send(route.origin, head, body)
         return reply
+
+
+class Proxies:
+    """`environment` is read for `http_proxy`, `https_proxy` and `no_proxy`, in either case, as Go reads them."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        def variable(name: str) -> str:
+            return environment.get(name.upper()) or environment.get(name) or ""
+
+        self._proxies = {False: _proxy(variable("http_proxy")), True: _proxy(variable("https_proxy"))}
+        self._exempt = variable("no_proxy").lower().replace(",", " ").split()
+
+    def to(self, origin: Origin) -> Url | None:
+        proxy = self._proxies[origin.tls]
+        return proxy if proxy and not self._is_direct(origin) else None
 
     def _is_direct(self, origin: Origin) -> bool:
         try:

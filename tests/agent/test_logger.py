@@ -135,6 +135,38 @@ async def test_the_sinks_certificate_is_checked_unless_skipped(tmp_path, running
     assert +log.outcomes == {outcome: 1}
 
 
+async def test_a_sinks_user_query_and_redirect_are_honoured(running):
+    sink = running(Peer(lambda seen: (200, {}, b"") if seen.path == "/moved" else (307, {"Location": "/moved"}, b"")))
+    async with logging_with("--log-url", sink.url.replace("//", "//a:b@") + "/in?key=c%2Fd") as log:
+        log(b"question", "é ")
+    assert [(seen.path, seen.headers["Authorization"], seen.body) for seen in sink.seen] == [
+        ("/in?key=c%2Fd", "Basic YTpi", b"question"),
+        ("/moved", "Basic YTpi", b"question"),
+    ]
+    assert +log.outcomes == {"delivered": 1}
+
+
+async def test_a_lost_record_names_the_sink_but_not_its_secrets(caplog):
+    address = f"127.0.0.1:{free_port()}"
+    async with logging_with("--log-url", f"http://a:hunter2@{address}/in?key=hunter2") as log:
+        log(b"question")
+    assert f"no answer from http://{address}/in" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+async def test_the_environments_proxy_is_used_but_not_for_loopback(running, monkeypatch):
+    proxy, sink = running(Peer()), running(Peer())
+    monkeypatch.setenv("HTTP_PROXY", proxy.url.replace("//", "//a:b@"))
+    monkeypatch.setenv("NO_PROXY", "10.0.0.0/8")
+    for url in ("http://sink.invalid/in", sink.url):
+        async with logging_with("--log-url", url) as log:
+            log(b"question")
+    assert [(seen.path, seen.headers["Proxy-Authorization"]) for seen in proxy.seen] == [
+        ("http://sink.invalid/in", "Basic YTpi")
+    ]
+    assert len(sink.seen) == 1
+
+
 @pytest.fixture
 def stored(agent_s3, request):
     """A bucket URL of the test's own, and what has been stored under it."""

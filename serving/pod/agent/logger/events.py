@@ -6,12 +6,13 @@ import os
 import ssl
 import time
 from collections.abc import Sequence
+from contextlib import aclosing
 from pathlib import Path
 
-from serving.http.client import Client
+import httpx
+
+from serving.http.client import Proxies
 from serving.http.errors import UpstreamError
-from serving.http.messages import encode_headers
-from serving.http.pool import Pool
 from serving.http.urls import Url
 from serving.pod.agent.logger.records import Record, Source, rfc3339
 from serving.text import decode_text
@@ -35,8 +36,18 @@ def tls_context(ca_file: str, *, skip_verify: bool) -> ssl.SSLContext:
 class EventSink:
     def __init__(self, url: Url, source: Source, tls: ssl.SSLContext | None) -> None:
         self._url = url
-        self._client = Client(Pool(tls=tls), os.environ)
-        self._route = self._client.route(url)
+        self._target = httpx.URL(str(url), raw_path=url.target)
+        self._client = httpx.AsyncClient(
+            verify=tls or ssl.create_default_context(),
+            # httpx's own reading of no_proxy knows no address ranges, which is how clusters exempt their Services.
+            trust_env=False,
+            proxy=_proxy_to(url),
+            # The logger's workers limit the connections. One is dropped before uvicorn would close it, after 5 s.
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=3),
+            timeout=httpx.Timeout(None, connect=10),
+            follow_redirects=True,
+            max_redirects=10,
+        )
         attributes = {
             "specversion": "1.0",
             "source": source.uri,
@@ -48,6 +59,7 @@ class EventSink:
         if source.annotations:
             attributes["annotations"] = _compact(source.annotations)
         self._fixed = [(f"ce-{name}".encode(), value.encode()) for name, value in attributes.items()]
+        self._fixed += _credentials(b"authorization", url)
 
     async def deliver(self, records: Sequence[Record]) -> None:
         for record in records:
@@ -61,14 +73,31 @@ class EventSink:
             ]
             if record.content_type:
                 headers.append((b"content-type", record.content_type.encode()))
-            length = b"content-length: %d\r\n\r\n" % len(record.payload)
-            head = self._route.opening + encode_headers(headers) + length
+            # httpx refuses a value that ends in white space, which a caller may send.
+            trimmed = [(name, value.strip()) for name, value in headers]
+            request = httpx.Request("POST", self._target, headers=trimmed, content=record.payload)
             async with asyncio.timeout(_DELIVERY_SECONDS):
-                reply = await self._client.pool.send(self._route.origin, head, record.payload)
-                reply = await self._client.follow(reply, self._url, headers, record.payload)
-                reply.close()
-            if not 200 <= reply.status < 300:
-                raise UpstreamError(f"{self._url} answered {reply.status}")
+                status = await self._send(request)
+            if not httpx.codes.is_success(status):
+                raise UpstreamError(f"{self._url} answered {status}")
+
+    async def _send(self, request: httpx.Request) -> int:
+        try:
+            async with aclosing(await self._client.send(request, stream=True)) as response:
+                async for _ in response.aiter_raw():  # Read so that the connection can be used again, but not held.
+                    pass
+        except httpx.HTTPError as error:
+            raise UpstreamError(f"no answer from {self._url}: {str(error) or type(error).__name__}") from error
+        return response.status_code
+
+
+def _proxy_to(url: Url) -> httpx.Proxy | None:
+    proxy = Proxies(os.environ).to(url.origin)
+    return httpx.Proxy(str(proxy), headers=_credentials(b"proxy-authorization", proxy)) if proxy else None
+
+
+def _credentials(header: bytes, url: Url) -> list[tuple[bytes, bytes]]:
+    return [(header, url.credentials)] if url.credentials else []
 
 
 def _compact(value: object) -> str:
