@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
@@ -20,7 +21,7 @@ from salver.manager.settings import BadSettings, load_settings
 from serving.kube.client import Client
 from serving.kube.credentials import load_credentials
 from serving.kube.errors import KubeError
-from serving.kube.rates import TokenBucket
+from serving.kube.rates import Clock, TokenBucket
 from serving.kube.transport import Transport
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 _STOP_SECONDS = 30
 
 
-def main(arguments: Sequence[str]) -> int:
+def main(arguments: Sequence[str], clock: Clock = time.monotonic) -> int:
     try:
         options = load_settings(arguments, os.environ)
     except BadSettings as error:
@@ -39,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
     # The caches hold a great many containers and no cycles, so walking them as often as usual is wasted time.
     gc.set_threshold(20_000, 20, 100)
     try:
-        uvloop.run(_serve(options))
+        uvloop.run(_serve(options, clock))
     except Exception as error:
         for cause in _causes(error):
             expected = isinstance(cause, CannotStart | KubeError)
@@ -49,7 +50,7 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-async def _serve(options: Options) -> None:
+async def _serve(options: Options, clock: Clock) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
     def on_signal() -> None:
@@ -68,7 +69,7 @@ async def _serve(options: Options) -> None:
         Client(Transport(credentials, limit=limit)) as housekeeping,
         Client(Transport(credentials, timeout=max(options.leader_elect_renew_deadline / 2, 1))) as election,
     ):
-        manager = Manager(options, os.environ, Clients(reconciling, housekeeping, election))
+        manager = Manager(options, os.environ, Clients(reconciling, housekeeping, election), clock)
         loop.add_signal_handler(signal.SIGUSR2, _dump, manager)
         await manager.run(stop)
 

@@ -28,6 +28,7 @@ from serving.kube.cluster import Cluster
 from serving.kube.errors import Forbidden
 from serving.kube.lease import Election, Timing
 from serving.kube.objects import Key, Manifest
+from serving.kube.rates import Clock
 from serving.kube.workqueue import RetryLimits
 from serving.live_config import LiveConfig
 from webhooks.server import AdmissionServer
@@ -53,7 +54,7 @@ class Clients(NamedTuple):
 
 
 class Manager:
-    def __init__(self, options: Options, environment: Mapping[str, str], clients: Clients) -> None:
+    def __init__(self, options: Options, environment: Mapping[str, str], clients: Clients, clock: Clock) -> None:
         self.options = options
         self.clients = clients
         self.gates = enabled_gates(dict(options.feature_gates))
@@ -69,7 +70,7 @@ class Manager:
         self.wiring = wire(self.context, options.frameworks)
         self.controllers = [*self.wiring.controllers]
         self.certificate = ServingCertificate()
-        self.election = self._election() if options.leader_elect else None
+        self.election = self._election(clock) if options.leader_elect else None
         self.leading = False
         self._synced = asyncio.Event()
         self._admitting = False
@@ -132,7 +133,7 @@ class Manager:
         service = Key(options.namespace, options.webhook_service_name)
         return CertificateKeeper(self.cluster, self.clients.housekeeping, self.certificate, secret, service).run()
 
-    def _election(self) -> Election:
+    def _election(self, clock: Clock) -> Election:
         options = self.options
         identity = f"{socket.gethostname()}_{uuid4()}"
         election = Election(
@@ -145,6 +146,7 @@ class Manager:
                 options.leader_elect_retry_period,
             ),
             lambda lease, text: self.cluster.events.record(lease, "Normal", "LeaderElection", text, component=identity),
+            clock,
         )
         self.clients.reconciling.transport.fence = election.check_leading
         self.clients.housekeeping.transport.fence = election.check_not_deposed
