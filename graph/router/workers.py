@@ -43,12 +43,12 @@ def supervise(listeners: list[socket.socket], work: Callable[[int, socket.socket
         return 0
 
     # Each is told once: a second signal could arrive after its event loop has stopped listening for them.
-    untold = set(workers)
+    unsignalled = set(workers)
 
     def stop(*_: object) -> None:
-        while untold:
+        while unsignalled:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(untold.pop(), signal.SIGTERM)
+                os.kill(unsignalled.pop(), signal.SIGTERM)
 
     for number in _STOP_SIGNALS:
         signal.signal(number, stop)
@@ -57,7 +57,7 @@ def supervise(listeners: list[socket.socket], work: Callable[[int, socket.socket
         pid, wait_status = os.wait()
         if pid in workers:
             workers.remove(pid)
-            untold.discard(pid)
+            unsignalled.discard(pid)
             if code := os.waitstatus_to_exitcode(wait_status):
                 log.error("Worker %d ended with status %d; stopping", pid, code)
                 status = 1

@@ -23,9 +23,9 @@ class Connection(asyncio.Protocol):
         self._headers: Headers = []
         self._length: int | None = None
         self._head_size = 0
-        # httptools buffers an unfinished header without telling, so count what it has swallowed since it last
+        # httptools buffers an unfinished header without telling, so count what it has taken in since it last
         # delivered part of a body or the end of a head.
-        self._swallowed = 0
+        self._buffered = 0
         self._reading = True
         self._writable: asyncio.Event | None = None
 

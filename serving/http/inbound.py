@@ -27,14 +27,14 @@ class RequestReader(Connection):
         """The first bytes, for as long as they could be the start of HTTP/2."""
         self._refusal: HttpError | None = None
         """Why nothing after the queued requests can be read."""
-        self._foreign: bytes | None = None
+        self._upgraded_bytes: bytes | None = None
         """What has arrived in another protocol than HTTP/1."""
 
     def data_received(self, data: bytes) -> None:
         if self._opening is not None and not (data := self._sniff(self._opening + data)):
             return
         while data and self._parser:
-            self._swallowed += len(data)
+            self._buffered += len(data)
             try:
                 self._parser.feed_data(data)
             except httptools.HttpParserUpgrade as upgrade:
@@ -44,15 +44,15 @@ class RequestReader(Connection):
             except httptools.HttpParserError as error:
                 cause = error.__context__
                 self._refuse(cause if isinstance(cause, HttpError) else HttpError(400, f"malformed request: {error}"))
-            if self._swallowed > HEAD_LIMIT:
+            if self._buffered > HEAD_LIMIT:
                 self._refuse(_head_too_large())
             break
-        if self._foreign is not None:
-            self._foreign += data
-            if len(self._foreign) > HEAD_LIMIT:
+        if self._upgraded_bytes is not None:
+            self._upgraded_bytes += data
+            if len(self._upgraded_bytes) > HEAD_LIMIT:
                 self.pause()
         if self._arrival and (self._queue or not self._parser):
-            self._announce()
+            self._wake_reader()
 
     def on_url(self, part: bytes) -> None:
         self._target += part
@@ -74,14 +74,14 @@ class RequestReader(Connection):
         if self._length is None and (coding := first(headers, b"transfer-encoding")):
             _check_coding(coding)
         self._headers = []  # Trailers gather here, and are dropped.
-        self._swallowed = 0
+        self._buffered = 0
         self._queue.append(request)
         if len(self._queue) > _PIPELINE_LIMIT:
             self.pause()
 
     def on_body(self, chunk: bytes) -> None:
         assert self._arriving
-        self._swallowed = 0
+        self._buffered = 0
         self._arriving.feed(chunk)
 
     def on_message_complete(self) -> None:
@@ -93,11 +93,11 @@ class RequestReader(Connection):
         self._headers.clear()
         self._target = b""
         self._length = None
-        self._head_size = self._swallowed = 0
+        self._head_size = self._buffered = 0
 
     def _sniff(self, opening: bytes) -> bytes:
         if opening.startswith(_HTTP2_PREFACE):
-            self._parser, self._foreign = None, b""
+            self._parser, self._upgraded_bytes = None, b""
         elif _HTTP2_PREFACE.startswith(opening):
             self._opening = opening
             return b""
@@ -118,7 +118,7 @@ class RequestReader(Connection):
         elif not request.length and request.upgrade != b"h2c":
             request.finish()
             request.keep_alive = False
-            self._arriving, self._parser, self._foreign = None, None, b""
+            self._arriving, self._parser, self._upgraded_bytes = None, None, b""
             return
         request.upgrade = None
         self._parser = httptools.HttpRequestParser(self)
@@ -127,12 +127,12 @@ class RequestReader(Connection):
     def _refuse(self, error: HttpError) -> None:
         """Stop parsing. Earlier requests are still answered, and then the caller is told why."""
         self._parser = None
-        self._swallowed = 0
+        self._buffered = 0
         self._refusal = error
         if self._arriving:
             self._arriving.fail(error)
 
-    def _announce(self) -> None:
+    def _wake_reader(self) -> None:
         arrival, self._arrival = self._arrival, None
         if arrival and not arrival.done():
             arrival.set_result(None)

@@ -35,7 +35,7 @@ class Outbound(Connection):
         super().__init__()
         self.origin = origin
         self.opened = self.last_used = monotonic()
-        self.foreign: bytes | None = None
+        self.upgraded_bytes: bytes | None = None
         """What has arrived in another protocol, once the connection has left HTTP/1.1."""
         self._release = release
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
@@ -43,14 +43,14 @@ class Outbound(Connection):
         self._reply: Reply | None = None
         self._upload: asyncio.Task[None] | None = None
         self._bodiless = False
-        self._heard = False
+        self._reply_began = False
         self._reusable = False
 
     def send(self, head: bytes, body: bytes) -> "asyncio.Future[Reply]":
         """Start an exchange. The future has the reply as soon as its head is in."""
         self._answer = answer = self._loop.create_future()
         self._bodiless = head.startswith(b"HEAD ")
-        self._heard = self._reusable = False
+        self._reply_began = self._reusable = False
         self._write(head, body)
         return answer
 
@@ -64,25 +64,25 @@ class Outbound(Connection):
         self.transport.abort()
 
     def data_received(self, data: bytes) -> None:
-        if self.foreign is not None:
-            self.foreign += data
+        if self.upgraded_bytes is not None:
+            self.upgraded_bytes += data
             self.pause()
             return
         if not self._parser or not (self._answer or self._reply):
             self.abort()  # Nothing was asked. Some servers send a 408 as they close an idle connection.
             return
-        self._heard = True
-        self._swallowed += len(data)
+        self._reply_began = True
+        self._buffered += len(data)
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
-            self.foreign = data[upgrade.args[0] :]
+            self.upgraded_bytes = data[upgrade.args[0] :]
             self.pause()
         except httptools.HttpParserError as error:
             self._reusable = False
             if not (self._reply and self._reply.complete):
                 self._fail(UpstreamError(f"{self.origin} sent a malformed answer: {error}"))
-        if self._swallowed > HEAD_LIMIT or self._head_size > HEAD_LIMIT:
+        if self._buffered > HEAD_LIMIT or self._head_size > HEAD_LIMIT:
             self._fail(UpstreamError(f"{self.origin} sent more than {HEAD_LIMIT} bytes of headers"))
         elif self._reply:
             self._deliver(self._reply)
@@ -96,13 +96,13 @@ class Outbound(Connection):
             reply = self._reply = Reply(self, self._headers, self._length)
             reply.status, reply.connection = status, self
             self._headers = []
-            self._swallowed = 0
+            self._buffered = 0
             if self._bodiless:
                 reply.finish()  # The parser cannot be told that no body follows, so the connection is not used again.
 
     def on_body(self, chunk: bytes) -> None:
         assert self._reply
-        self._swallowed = 0
+        self._buffered = 0
         if not self._bodiless:
             self._reply.feed(chunk)
 
@@ -112,17 +112,17 @@ class Outbound(Connection):
         self._length = None
         if self._reply and self._reply.status != 101 and self._head_size <= HEAD_LIMIT:
             self._reusable = self._parser.should_keep_alive()
-            self._head_size = self._swallowed = 0
+            self._head_size = self._buffered = 0
             self._reply.finish()
         elif self._reply:
-            self._swallowed = 0
+            self._buffered = 0
 
     def connection_lost(self, exc: Exception | None) -> None:
         reply = self._reply
         if reply and not exc and reply.length is None and not first(reply.headers, b"transfer-encoding"):
             reply.finish()  # With no framing, the end of the connection is the end of the body.
             self._reply = None
-        elif self._heard:
+        elif self._reply_began:
             self._fail(UpstreamError(f"{self.origin} closed the connection in the middle of its answer"))
         else:
             self._fail(Unanswered(f"{self.origin} closed the connection without answering"))
@@ -139,7 +139,7 @@ class Outbound(Connection):
             answer.set_result(reply)
         if reply.complete:
             self._reply = None
-            if self._reusable and not (self._upload or self._writable or self._swallowed):
+            if self._reusable and not (self._upload or self._writable or self._buffered):
                 if not self._reading:
                     self.want_more()
                 self._release(self)

@@ -92,7 +92,7 @@ class Pool:
             self._tls = ssl.create_default_context()
         tls, name = (self._tls, origin.host) if origin.tls else (None, None)
         connection = Outbound(origin, self._release)
-        connection.foreign = b"" if raw else None
+        connection.upgraded_bytes = b"" if raw else None
         try:
             async with asyncio.timeout(self._connect_timeout):
                 if origin.via:

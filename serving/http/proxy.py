@@ -81,11 +81,11 @@ def _quote(value: bytes) -> bytes:
 
 def _switch_protocols(request: Request, reply: Reply) -> Response:
     upstream = reply.connection
-    if not request.upgrade or upstream.foreign is None:
+    if not request.upgrade or upstream.upgraded_bytes is None:
         reply.close()
         raise UpstreamError(f"{upstream.origin} switched protocols unasked")
 
     async def relay(transport: asyncio.Transport, received: bytes) -> None:
-        await splice(End(transport, received), End(upstream.transport, upstream.foreign or b""))
+        await splice(End(transport, received), End(upstream.transport, upstream.upgraded_bytes or b""))
 
     return Response(101, reply.headers, on_done=upstream.transport.close, takeover=relay)

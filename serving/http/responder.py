@@ -37,7 +37,7 @@ class Timeouts:
 
 
 @dataclass(slots=True)
-class Site:
+class ServerState:
     """What the connections of one server share."""
 
     handler: Handler
@@ -50,9 +50,9 @@ class Site:
 
 
 class Responder(RequestReader):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, server: ServerState) -> None:
         super().__init__()
-        self._site = site
+        self._server = server
         self._request: Request | None = None
         self._head_sent = False
         self._continued = False
@@ -72,11 +72,11 @@ class Responder(RequestReader):
         super().connection_made(transport)
         peer = transport.get_extra_info("peername")
         self._client = peer[0].removeprefix("::ffff:") if isinstance(peer, tuple) else ""
-        self._site.connections.add(self)
+        self._server.connections.add(self)
         self._task = self._loop.create_task(self._serve())
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._site.connections.discard(self)
+        self._server.connections.discard(self)
         self._overdue = False
         self._parser = self._arriving = None
         self._queue.clear()
@@ -104,7 +104,7 @@ class Responder(RequestReader):
         """The server calls this a few times a second, which is far cheaper than timers for every request."""
         if self._taken_over:
             return
-        timeouts, waited = self._site.timeouts, now - self._since
+        timeouts, waited = self._server.timeouts, now - self._since
         if self._stalled(now) or (self._lingering and waited > _LINGER_SECONDS):
             self.abort()
         elif self._request:
@@ -113,7 +113,7 @@ class Responder(RequestReader):
             elif 0 < timeouts.write < waited and not self._overdue:
                 self._overdue = True
                 self._task.cancel()
-        elif self._swallowed or self._head_since is not None:
+        elif self._buffered or self._head_since is not None:
             self._head_since = self._head_since or now
             if 0 < timeouts.head < now - self._head_since:
                 self.transport.close()
@@ -124,7 +124,7 @@ class Responder(RequestReader):
         unsent = self.transport.get_write_buffer_size()
         if not unsent or unsent != self._unsent[0]:
             self._unsent = (unsent, now)
-        return 0 < self._site.timeouts.stall < now - self._unsent[1]
+        return 0 < self._server.timeouts.stall < now - self._unsent[1]
 
     async def _serve(self) -> None:
         try:
@@ -139,7 +139,7 @@ class Responder(RequestReader):
             self._linger()
 
     async def _answer_requests(self) -> None:
-        site, queue = self._site, self._queue
+        server, queue = self._server, self._queue
         while queue or self._parser:
             if not queue:
                 if not self._reading:
@@ -148,13 +148,13 @@ class Responder(RequestReader):
                 await self._arrival
                 continue
             request = self._request = queue.popleft()
-            site.last_request = self._since = monotonic()
+            server.last_request = self._since = monotonic()
             self._head_sent = self._continued = False
             self._head_since = None
             try:
-                response = await site.handler(request)
+                response = await server.handler(request)
             except (Exception, asyncio.CancelledError) as error:
-                response = site.on_error(self._as_http_error(error))
+                response = server.on_error(self._as_http_error(error))
             try:
                 keep = self._send(request, response)
                 if self._writable or type(response.body) is not bytes or response.takeover:
@@ -179,7 +179,7 @@ class Responder(RequestReader):
             self._task.uncancel()
             assert self._request
             self._request.keep_alive = False
-            return HttpError(504, f"no answer was ready within {self._site.timeouts.write:g} s")
+            return HttpError(504, f"no answer was ready within {self._server.timeouts.write:g} s")
         log.error("A handler failed", exc_info=error)
         return HttpError(500, "internal error; the server's log has the details")
 
@@ -188,7 +188,7 @@ class Responder(RequestReader):
         if self.transport.is_closing():
             raise asyncio.CancelledError
         status, body, length = response.status, response.body, response.length
-        keep = request.keep_alive and not self._site.closing
+        keep = request.keep_alive and not self._server.closing
         if type(body) is not bytes:
             body = b""
         elif length is None:
@@ -224,21 +224,21 @@ class Responder(RequestReader):
         return True
 
     async def _leave_http1(self) -> None:
-        if self._foreign is not None and self._site.http2:
-            self._site.last_request = monotonic()
-            await self._hand_over(self._site.http2)
+        if self._upgraded_bytes is not None and self._server.http2:
+            self._server.last_request = monotonic()
+            await self._hand_over(self._server.http2)
             return
         request = Request(self, [], None)
         request.method, request.keep_alive, request.legacy = b"GET", False, False
-        self._send(request, self._site.on_error(self._refusal or HttpError(505, "this server speaks HTTP/1.1 only")))
+        self._send(request, self._server.on_error(self._refusal or HttpError(505, "this server speaks HTTP/1.1 only")))
 
     async def _hand_over(self, takeover: Takeover) -> None:
         self._taken_over = True
         self.pause()
         try:
-            await takeover(self.transport, self._foreign or b"")
+            await takeover(self.transport, self._upgraded_bytes or b"")
         finally:
-            self._site.connections.discard(self)
+            self._server.connections.discard(self)
             self.transport.close()
 
     def _end(self) -> None:
@@ -251,7 +251,7 @@ class Responder(RequestReader):
     def _linger(self) -> None:
         """Close, after letting a caller that may still be sending read its answer."""
         sending = self._arriving or self._refusal or self._queue
-        self._request = self._parser = self._foreign = self._arriving = None
+        self._request = self._parser = self._upgraded_bytes = self._arriving = None
         self._queue.clear()
         if sending and not self.transport.is_closing():
             self._lingering, self._since = True, monotonic()

@@ -8,7 +8,7 @@ from time import monotonic
 
 from serving.http.errors import HttpError
 from serving.http.messages import Handler, Response, Takeover
-from serving.http.responder import Responder, Site, Timeouts
+from serving.http.responder import Responder, ServerState, Timeouts
 
 __all__ = ["JSON", "Server", "Timeouts", "bind", "error_response"]
 
@@ -42,19 +42,19 @@ class Server:
         http2: Takeover | None = None,
         on_error: Callable[[HttpError], Response] = error_response,
     ) -> None:
-        self._site = Site(handler, timeouts or Timeouts(), on_error, http2)
+        self._state = ServerState(handler, timeouts or Timeouts(), on_error, http2)
         self._listeners: list[asyncio.Server] = []
         self._ticker: asyncio.TimerHandle | None = None
 
     @property
     def active(self) -> int:
         """How many connections have a request open."""
-        return sum(connection.busy for connection in self._site.connections)
+        return sum(connection.busy for connection in self._state.connections)
 
     @property
     def last_request(self) -> float:
         """When the latest request began, by `time.monotonic`."""
-        return self._site.last_request
+        return self._state.last_request
 
     async def listen(self, host: str, port: int, *, reuse_port: bool = False) -> int:
         """Start accepting connections, and return the port, which matters if it was given as 0."""
@@ -84,7 +84,7 @@ class Server:
         connection, so that its next request goes elsewhere.
         """
         started = monotonic()
-        self._site.closing = True
+        self._state.closing = True
         while True:
             wait = min(max(started, self.last_request) + quiet, started + limit / 2) - monotonic()
             if wait <= 0:
@@ -94,7 +94,7 @@ class Server:
 
     async def close(self, grace: float = 0) -> None:
         """Stop listening, give open requests `grace` seconds, and cut off what is left."""
-        self._site.closing = True
+        self._state.closing = True
         for listener in self._listeners:
             listener.close()
         self._listeners.clear()
@@ -102,7 +102,7 @@ class Server:
         # Polling here spares every request the cost of signalling its end.
         while self.active and monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
-        for connection in list(self._site.connections):
+        for connection in list(self._state.connections):
             connection.abort()
         if self._ticker:
             self._ticker.cancel()
@@ -112,10 +112,10 @@ class Server:
     def _connect(self) -> Responder:
         if not self._ticker:
             self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
-        return Responder(self._site)
+        return Responder(self._state)
 
     def _tick(self) -> None:
-        connections, now = list(self._site.connections), monotonic()
+        connections, now = list(self._state.connections), monotonic()
         self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick) if connections else None
         for connection in connections:
             connection.check_deadlines(now)

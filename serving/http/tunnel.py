@@ -62,7 +62,7 @@ async def splice(one: End, other: End) -> None:
 async def open_end(pool: Pool, origin: Origin, observe: Callable[[bytes], None] | None = None) -> End:
     """Connect to a server that may speak first, as one of HTTP/2 does."""
     connection = await pool.connect(origin, raw=True)
-    return End(connection.transport, connection.foreign or b"", observe)
+    return End(connection.transport, connection.upgraded_bytes or b"", observe)
 
 
 def to(origin: Origin) -> Takeover:

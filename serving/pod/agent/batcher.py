@@ -23,7 +23,7 @@ _TEXT = ((b"content-type", b"text/plain; charset=utf-8"),)
 
 
 # `Raw` leaves each instance and prediction as the text that it came in, so that no number is rounded.
-class _Question(msgspec.Struct):
+class _Instances(msgspec.Struct):
     instances: list[msgspec.Raw]
 
 
@@ -52,7 +52,7 @@ class _Batch:
 
 
 class Batcher:
-    """Each path has its own line of batches, of which one at a time is with the server."""
+    """Each path has its own queue of batches, of which one at a time is with the server."""
 
     def __init__(self, pool: Pool, server: Origin, max_size: int, max_latency: float, timeout: float = 300) -> None:
         self._pool = pool
@@ -60,7 +60,7 @@ class Batcher:
         self._max_size = max_size
         self._max_latency = max_latency
         self._timeout = timeout
-        self._lines: dict[bytes, deque[_Batch]] = {}
+        self._queues: dict[bytes, deque[_Batch]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._waiting_bytes = 0
 
@@ -70,7 +70,7 @@ class Batcher:
         try:
             # Instances are views of the body, so an ordinary one is not copied.
             body = body if body.startswith(b"{") else decode_text(body).encode()
-            instances = msgspec.json.decode(body, type=_Question).instances
+            instances = msgspec.json.decode(body, type=_Instances).instances
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             return Response(400, _TEXT, f"the body must be a JSON object with a list of instances: {error}\n".encode())
         if not instances:
@@ -89,50 +89,50 @@ class Batcher:
             if caller.answer.cancelled():
                 caller.instances = []
 
-    def hurry(self) -> None:
+    def flush(self) -> None:
         """Stop waiting for batches to fill, because the agent is about to exit."""
         self._max_size = 1
-        for line in self._lines.values():
-            for batch in line:
+        for queue in self._queues.values():
+            for batch in queue:
                 batch.full.set()
 
     def _join(self, path: bytes, caller: _Caller) -> None:
-        if path not in self._lines:
-            self._lines[path] = deque()
-            self._tasks.add(task := asyncio.create_task(self._serve_line(path)))
+        if path not in self._queues:
+            self._queues[path] = deque()
+            self._tasks.add(task := asyncio.create_task(self._serve_queue(path)))
             task.add_done_callback(self._tasks.discard)
-        line = self._lines[path]
-        if not line or line[-1].full.is_set():
-            line.append(_Batch(due=asyncio.get_running_loop().time() + self._max_latency))
-        batch = line[-1]
+        queue = self._queues[path]
+        if not queue or queue[-1].full.is_set():
+            queue.append(_Batch(due=asyncio.get_running_loop().time() + self._max_latency))
+        batch = queue[-1]
         batch.callers.append(caller)
         batch.size += len(caller.instances)
         if batch.size >= self._max_size:
             batch.full.set()
 
-    async def _serve_line(self, path: bytes) -> None:
-        line = self._lines[path]
+    async def _serve_queue(self, path: bytes) -> None:
+        queue = self._queues[path]
         try:
-            while line:
-                timer = asyncio.get_running_loop().call_at(line[0].due, line[0].full.set)
-                await line[0].full.wait()
+            while queue:
+                timer = asyncio.get_running_loop().call_at(queue[0].due, queue[0].full.set)
+                await queue[0].full.wait()
                 timer.cancel()
-                if callers := [caller for caller in line.popleft().callers if not caller.answer.done()]:
-                    # This ends early if every caller hangs up, which frees the line from a stuck server.
+                if callers := [caller for caller in queue.popleft().callers if not caller.answer.done()]:
+                    # This ends early if every caller hangs up, which frees the queue from a stuck server.
                     sending = asyncio.create_task(self._send(path, callers))
                     await asyncio.wait([caller.answer for caller in callers])
                     sending.cancel()
         finally:
-            del self._lines[path]
+            del self._queues[path]
 
     async def _send(self, path: bytes, callers: list[_Caller]) -> None:
         shares = [len(caller.instances) for caller in callers]
-        body = msgspec.json.encode(_Question([instance for caller in callers for instance in caller.instances]))
+        body = msgspec.json.encode(_Instances([instance for caller in callers for instance in caller.instances]))
         try:
             async with asyncio.timeout(self._timeout):
                 reply = await self._pool.request(self._server, b"POST", path, JSON, body)
                 try:
-                    answers = _share_out(reply.status, await reply.read(_LONGEST_ANSWER_BYTES), shares)
+                    answers = _split_answer(reply.status, await reply.read(_LONGEST_ANSWER_BYTES), shares)
                 finally:
                     reply.close()
         except TimeoutError:
@@ -144,7 +144,7 @@ class Batcher:
                 caller.answer.set_result(answer)
 
 
-def _share_out(status: int, body: bytes, shares: list[int]) -> list[Response]:
+def _split_answer(status: int, body: bytes, shares: list[int]) -> list[Response]:
     if status != 200:
         return [_failure(status if status >= 400 else 502, body.decode(errors="replace"))] * len(shares)
     batch_id = str(uuid4())

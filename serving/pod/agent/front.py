@@ -104,7 +104,7 @@ class Front:
             raise HttpError(404, "the agent has no such page")
         after = parse_qs(request.target.partition(b"?")[2].decode("latin-1")).get("after", [""])[0]
         if not self.draining:
-            await self.puller.wait_for_news(after)
+            await self.puller.wait_for_change(after)
         return Response(200, JSON, msgspec.json.encode(self.puller.report()))
 
     def collect(self) -> Iterator[Metric]:
@@ -115,7 +115,7 @@ class Front:
             for outcome, count in self.logger.backlog.outcomes.items():
                 records.add_metric([outcome], count)
             yield records
-            yield GaugeMetricFamily("salver_agent_log_backlog_bytes", "Held for delivery.", self.logger.backlog.used)
+            yield GaugeMetricFamily("salver_agent_log_backlog_bytes", "Loaded for delivery.", self.logger.backlog.used)
         if self.puller:
             counts = Counter(model.state for model in self.puller.report().models.values())
             models = GaugeMetricFamily("salver_agent_models", "Listed models, by state.", labels=["state"])

@@ -35,7 +35,7 @@ _PREFACE_BYTES = 24
 _FRAME_HEAD_BYTES = 9
 _LARGEST_HEADER_BLOCK = 2**20
 _MOST_STREAMS = 10_000
-_LAST_CALL_SECONDS = 1.0
+_GOAWAY_SECONDS = 1.0
 # The highest stream number lets every call that is under way finish.
 _GO_AWAY = GoAwayFrame(0, last_stream_id=2**31 - 1).serialize()
 
@@ -54,7 +54,7 @@ class _Frames:
         self._seen = self._lost = False
 
     @property
-    def at_gap(self) -> bool:
+    def between_frames(self) -> bool:
         return self._seen and not (self._lost or self._buffer or self._opening)
 
     def feed(self, data: bytes) -> None:
@@ -139,20 +139,20 @@ class _Connection:
         self._caller = caller
         self._from_server = _Frames(streams.from_server if streams else None)
         self.observe_caller = _Frames(streams.from_caller, _PREFACE_BYTES).feed if streams else None
-        self._owes_notice = False
+        self._goaway_pending = False
 
     def observe_server(self, data: bytes) -> None:
         self._from_server.feed(data)
-        if self._owes_notice:
-            asyncio.get_running_loop().call_soon(self._give_notice)  # Once `data` has been passed on.
+        if self._goaway_pending:
+            asyncio.get_running_loop().call_soon(self._write_goaway)  # Once `data` has been passed on.
 
-    def send_away(self) -> None:
-        self._owes_notice = True
-        self._give_notice()
+    def send_goaway(self) -> None:
+        self._goaway_pending = True
+        self._write_goaway()
 
-    def _give_notice(self) -> None:
-        if self._owes_notice and self._from_server.at_gap and not self._caller.is_closing():
-            self._owes_notice = False
+    def _write_goaway(self) -> None:
+        if self._goaway_pending and self._from_server.between_frames and not self._caller.is_closing():
+            self._goaway_pending = False
             self._caller.write(_GO_AWAY)
 
 
@@ -173,7 +173,7 @@ class Http2Relay:
             return  # A gRPC caller sees UNAVAILABLE, as it would for a 502.
         self._connections.add(connection)
         if self._draining:
-            asyncio.get_running_loop().call_later(_LAST_CALL_SECONDS, connection.send_away)
+            asyncio.get_running_loop().call_later(_GOAWAY_SECONDS, connection.send_goaway)
         try:
             await splice(End(transport, received, connection.observe_caller), server)
         finally:
@@ -185,4 +185,4 @@ class Http2Relay:
         """Ask callers to finish their calls and take new ones elsewhere."""
         self._draining = True
         for connection in self._connections:
-            connection.send_away()
+            connection.send_goaway()

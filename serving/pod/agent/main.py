@@ -74,9 +74,9 @@ async def _run(options: Options, environment: Mapping[str, str], stop: asyncio.E
         front.draining = True
         http2.drain()
         if front.puller:
-            front.puller.announce()
+            front.puller.new_revision()
         if front.batcher:
-            front.batcher.hurry()
+            front.batcher.flush()
         await server.drain(_QUIET_SECONDS, _DRAIN_SECONDS)
         if front.logger:
             await front.logger.flush(_FLUSH_SECONDS)

@@ -30,7 +30,7 @@ class Repository:
         self._locations: dict[str, Path] = {}
         self._failures: dict[str, str] = {}
         self._loading: set[str] = set()
-        self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._threads = ThreadPoolExecutor(_LOADING_THREADS, "load")
 
     def serve_alone(self, name: str) -> None:
@@ -50,7 +50,7 @@ class Repository:
         if model_name.startswith(".") or "/" in model_name or "\0" in model_name or not model_name:
             raise InvalidInput(f"{model_name!r} is not the name of a model's folder.")
         location = self._locations.get(model_name, self._folder / model_name)
-        async with self._turn(model_name):
+        async with self._lock_for(model_name):
             self._loading.add(model_name)
             try:
                 model = await asyncio.get_running_loop().run_in_executor(
@@ -70,7 +70,7 @@ class Repository:
 
     async def unload(self, model_name: str) -> None:
         """Requests that the model has begun to answer finish."""
-        async with self._turn(model_name):
+        async with self._lock_for(model_name):
             failure = self._failures.pop(model_name, None)
             if self.serving.get_models().pop(model_name, None) is None and failure is None:
                 raise ModelNotFound(model_name)
@@ -92,6 +92,6 @@ class Repository:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _turn(self, model_name: str) -> asyncio.Lock:
+    def _lock_for(self, model_name: str) -> asyncio.Lock:
         """Changes to one model happen in the order in which they were asked for."""
-        return self._turns.setdefault(model_name, asyncio.Lock())
+        return self._locks.setdefault(model_name, asyncio.Lock())

@@ -75,11 +75,11 @@ class Backlog:
         if error is None:
             self.outcomes["delivered"] += len(records)
         else:
-            self.lose("failed", len(records), error)
+            self.count_lost("failed", len(records), error)
         for _ in records:
             self.records.task_done()
 
-    def lose(self, outcome: Outcome, count: int, cause: str) -> None:
+    def count_lost(self, outcome: Outcome, count: int, cause: str) -> None:
         self.outcomes[outcome] += count
         if (now := time.monotonic()) - self._warned_at >= _WARNING_SECONDS:
             self._warned_at = now
@@ -128,7 +128,7 @@ class Capture:
         if self._chunks is not None:
             self._chunks = None
             self._backlog.used -= self._reserved
-            self._backlog.lose("dropped", 1, cause)
+            self._backlog.count_lost("dropped", 1, cause)
 
     def _take(self, size: int) -> bool:
         if not self._backlog.reserve(size):

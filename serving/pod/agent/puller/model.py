@@ -24,11 +24,11 @@ _LONGEST_RETRY_SECONDS = 300.0
 _LONGEST_MESSAGE = 600
 
 
-class Held(enum.Enum):
+class Loaded(enum.Enum):
     """Whether the server holds the installed version."""
 
     YES = enum.auto()
-    ASK = enum.auto()
+    UNKNOWN = enum.auto()
     NO = enum.auto()
 
 
@@ -40,7 +40,7 @@ class Failure(Exception):
 
 
 @dataclass(frozen=True)
-class Tools:
+class Dependencies:
     """What all models share."""
 
     store: Store
@@ -52,12 +52,14 @@ class Tools:
 class Model:
     """Work on one model is done by one task, in order; different models go in parallel."""
 
-    def __init__(self, name: str, tools: Tools, installed: ListedModel | None = None, held: Held = Held.NO) -> None:
+    def __init__(
+        self, name: str, dependencies: Dependencies, installed: ListedModel | None = None, loaded: Loaded = Loaded.NO
+    ) -> None:
         self.name = name
         self.wanted = self.installed = installed
-        self.held = held
+        self.loaded = loaded
         self.confirmed_at = 0.0
-        self._tools = tools
+        self._dependencies = dependencies
         self._has_served = False
         self._failure: Failure | None = None
         self._retry_seconds = _FIRST_RETRY_SECONDS
@@ -76,10 +78,10 @@ class Model:
             self._abandoned.set()
             self.wake()
 
-    def doubt(self) -> None:
+    def recheck(self) -> None:
         """The server may have restarted."""
-        if self.held is Held.YES:
-            self.held = Held.ASK
+        if self.loaded is Loaded.YES:
+            self.loaded = Loaded.UNKNOWN
             self._interrupted.set()
             self.wake()
 
@@ -95,12 +97,12 @@ class Model:
             return ModelReport(self.wanted.digest, State.LOADED)
         if self._failure is None:
             return ModelReport(self.wanted.digest, State.LOADING)
-        serving_old = self.installed not in (None, self.wanted) and self.held is not Held.NO
+        serving_old = self.installed not in (None, self.wanted) and self.loaded is not Loaded.NO
         suffix = "; the previous version is still serving" if serving_old else ""
         return ModelReport(self.wanted.digest, self._failure.state, f"{self._failure}{suffix}")
 
     def _is_loaded(self) -> bool:
-        return self.installed == self.wanted and self.held is Held.YES
+        return self.installed == self.wanted and self.loaded is Loaded.YES
 
     async def _converge(self) -> None:
         while self._woken.is_set():
@@ -110,7 +112,7 @@ class Model:
             if self._abandoned.is_set():
                 continue
             self._failure = failure
-            self._tools.on_attempt(self)
+            self._dependencies.on_attempt(self)
             if failure is None:
                 self._retry_seconds = _FIRST_RETRY_SECONDS
                 continue
@@ -137,43 +139,43 @@ class Model:
         return None
 
     async def _remove(self) -> None:
-        self.held = Held.NO
+        self.loaded = Loaded.NO
         try:
-            await self._tools.repository.unload(self.name)
+            await self._dependencies.repository.unload(self.name)
         except ServerError as error:
             raise Failure(State.LOAD_FAILED, "cannot unload", error) from error
         await self._discard_files()
         log.info("Model %s is unloaded", self.name)
 
     async def _discard_files(self) -> None:
-        await asyncio.to_thread(self._tools.store.remove, self.name)
+        await asyncio.to_thread(self._dependencies.store.remove, self.name)
         self.installed, self._has_served = None, False
 
     async def _restore(self) -> None:
         """Have the server hold the installed version, if there is one."""
-        if self.installed is None or self.held is Held.YES:
+        if self.installed is None or self.loaded is Loaded.YES:
             return
         try:
-            if self.held is Held.NO or not await self._tools.repository.holds(self.name):
-                self.held = Held.NO
+            if self.loaded is Loaded.NO or not await self._dependencies.repository.holds(self.name):
+                self.loaded = Loaded.NO
                 await self._load()
         except ServerError as error:
             # Files that never worked are fetched afresh, and must not crash a server that loads all it finds.
-            if self.held is Held.NO and not self._has_served:
+            if self.loaded is Loaded.NO and not self._has_served:
                 await self._discard_files()
             raise Failure(State.LOAD_FAILED, "cannot load", error) from error
         self._confirm()
 
     async def _replace(self, wanted: ListedModel) -> None:
         staging = await self._fetch_while_serving(wanted)
-        if self.held is Held.YES:
-            self.held = Held.ASK  # Some servers drop the old version while they load the new.
+        if self.loaded is Loaded.YES:
+            self.loaded = Loaded.UNKNOWN  # Some servers drop the old version while they load the new.
         try:
             await asyncio.to_thread(staging.install)
             await self._load()
         except (ServerError, OSError) as error:
             await asyncio.to_thread(staging.roll_back)
-            self.held = Held.ASK if self.installed and isinstance(error, Refused) else Held.NO
+            self.loaded = Loaded.UNKNOWN if self.installed and isinstance(error, Refused) else Loaded.NO
             with suppress(Failure):
                 await self._restore()
             await asyncio.to_thread(staging.close)
@@ -191,16 +193,16 @@ class Model:
             self._interrupted.clear()
             with suppress(Failure, OSError):
                 await self._restore()
-                self._tools.on_attempt(self)
+                self._dependencies.on_attempt(self)
             await self._interrupted.wait()
         return await fetching
 
     async def _fetch(self, wanted: ListedModel) -> Staging:
-        async with self._tools.downloads:
+        async with self._dependencies.downloads:
             if self._abandoned.is_set():
                 raise Abandoned
             try:
-                return await asyncio.to_thread(_stage, self._tools.store, self.name, wanted, self._abandoned)
+                return await asyncio.to_thread(_stage, self._dependencies.store, self.name, wanted, self._abandoned)
             except Abandoned:
                 raise
             except Exception as error:
@@ -208,7 +210,7 @@ class Model:
                 raise Failure(State.DOWNLOAD_FAILED, f"cannot download {redact(wanted.storage_uri)}", error) from error
 
     async def _load(self) -> None:
-        repository = self._tools.repository
+        repository = self._dependencies.repository
         await repository.load(self.name)
         log.info("Model %s is loaded", self.name)
         if not repository.reports_readiness:
@@ -216,14 +218,14 @@ class Model:
                 await repository.holds(self.name)
 
     def _confirm(self) -> None:
-        self.held, self._has_served, self.confirmed_at = Held.YES, True, time.monotonic()
+        self.loaded, self._has_served, self.confirmed_at = Loaded.YES, True, time.monotonic()
 
 
 def _stage(store: Store, name: str, wanted: ListedModel, abandoned: threading.Event) -> Staging:
     staging = store.stage(name)
     try:
         download(wanted.storage_uri, Folder(staging.path, abandoned))
-        staging.seal(wanted)
+        staging.mark_complete(wanted)
     except Exception:
         staging.close()
         raise

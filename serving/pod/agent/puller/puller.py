@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from serving.pod.agent.puller.model import Held, Model, Tools
+from serving.pod.agent.puller.model import Dependencies, Loaded, Model
 from serving.pod.agent.puller.repository import Repository, ServerError
 from serving.pod.agent.puller.store import Store
 from serving.trained_model.agent_report import LONGEST_WAIT, AgentReport
@@ -27,13 +27,15 @@ class Puller:
         self._list_identity: object = None
         self._list_digest = ""
         self._store = Store(model_dir)
-        self._repository = Repository(server_host, server_port, on_outage=self._doubt_all)
-        self._tools = Tools(self._store, self._repository, asyncio.Semaphore(PARALLEL_DOWNLOADS), self._on_attempt)
+        self._repository = Repository(server_host, server_port, on_outage=self._recheck_all)
+        self._dependencies = Dependencies(
+            self._store, self._repository, asyncio.Semaphore(PARALLEL_DOWNLOADS), self._on_attempt
+        )
         self._models: dict[str, Model] = {}
         self._untried: set[str] = set()
         self._marked_ready = False
         self._revision = secrets.token_hex(8)
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     @property
     def untried(self) -> int:
@@ -44,7 +46,9 @@ class Puller:
         """Pick up where an earlier agent in this pod left off. Raises OSError if the directory is unusable."""
         installed, rolled_back, self._marked_ready = self._store.recover()
         for name, version in installed.items():
-            self._models[name] = Model(name, self._tools, version, Held.NO if name in rolled_back else Held.ASK)
+            self._models[name] = Model(
+                name, self._dependencies, version, Loaded.NO if name in rolled_back else Loaded.UNKNOWN
+            )
             self._models[name].wake()
         self._read_list()
         # A pod that was serving does not leave its Service to wait for models that it never had.
@@ -54,21 +58,21 @@ class Puller:
     async def run(self) -> None:
         await asyncio.gather(self._follow_list(), self._follow_server())
 
-    async def wait_for_news(self, after: str) -> None:
+    async def wait_for_change(self, after: str) -> None:
         """Return once the report differs from revision `after`, or the wait is over."""
         if after == self._revision:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), LONGEST_WAIT)
+                await asyncio.wait_for(self._changed.wait(), LONGEST_WAIT)
 
     def report(self) -> AgentReport:
         reports = {name: report for name, model in self._models.items() if (report := model.report())}
         return AgentReport(self._revision, self._list_digest, reports)
 
-    def announce(self) -> None:
+    def new_revision(self) -> None:
         """Answer everyone who is waiting for a report."""
         self._revision = secrets.token_hex(8)
-        self._news.set()
-        self._news = asyncio.Event()
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     async def _follow_list(self) -> None:
         while True:
@@ -93,39 +97,39 @@ class Puller:
         self._list_identity, self._list_digest = identity, digest_of(content)
         for name in listed:
             if name not in self._models:
-                self._models[name] = Model(name, self._tools)
+                self._models[name] = Model(name, self._dependencies)
         for name, model in self._models.items():
             model.want(listed.get(name))
-        self.announce()
+        self.new_revision()
 
     async def _follow_server(self) -> None:
         """A restart loses every model, so one question shows it: about the model that was seen longest ago."""
         while True:
             await asyncio.sleep(_SERVER_CHECK_SECONDS)
-            held = [model for model in self._models.values() if model.held is Held.YES]
-            if not held:
+            loaded = [model for model in self._models.values() if model.loaded is Loaded.YES]
+            if not loaded:
                 continue
-            model = min(held, key=lambda model: model.confirmed_at)
+            model = min(loaded, key=lambda model: model.confirmed_at)
             with suppress(ServerError):
                 missing = not await self._repository.holds(model.name) and self._repository.reports_readiness
-                if missing and model.held is Held.YES:
+                if missing and model.loaded is Loaded.YES:
                     log.warning("The model server no longer holds %s; checking all its models", model.name)
-                    self._doubt_all()
+                    self._recheck_all()
                 model.confirmed_at = time.monotonic()
 
-    def _doubt_all(self) -> None:
+    def _recheck_all(self) -> None:
         for model in self._models.values():
-            if model.held is Held.YES:
+            if model.loaded is Loaded.YES:
                 self._untried.add(model.name)
-                model.doubt()
-        self.announce()
+                model.recheck()
+        self.new_revision()
 
     def _on_attempt(self, model: Model) -> None:
         if model.is_gone:
             self._models.pop(model.name, None)
         self._untried.discard(model.name)
         self._mark_if_ready()
-        self.announce()
+        self.new_revision()
 
     def _mark_if_ready(self) -> None:
         if not self._untried and not self._marked_ready:

@@ -29,7 +29,7 @@ class Repository:
         self._listening = False
         # Separate, so that slow loads do not hide a restart.
         self._commands = asyncio.Semaphore(_PARALLEL_CALLS)
-        self._questions = asyncio.Semaphore(_PARALLEL_CALLS)
+        self._queries = asyncio.Semaphore(_PARALLEL_CALLS)
         # Servers drop idle connections after a few seconds; meeting that would look like a crash during a load.
         limits = httpx.Limits(keepalive_expiry=1.5)
         url = httpx.URL(scheme="http", host=host, port=port)
@@ -50,7 +50,7 @@ class Repository:
                 raise
 
     async def holds(self, name: str) -> bool:
-        async with self._questions:
+        async with self._queries:
             response = await self._send("GET", f"/v2/models/{quote(name, safe='')}/ready", _QUESTION_SECONDS)
         self.reports_readiness |= response.status_code == 200
         return response.status_code == 200
@@ -67,7 +67,7 @@ class Repository:
             try:
                 response = await self._client.request(method, path, json=body, timeout=timeout)
             except httpx.ConnectError:
-                self._lose()
+                self._note_outage()
                 await asyncio.sleep(_RECONNECT_SECONDS)
             except httpx.TimeoutException as error:
                 raise ServerError(f"the server gave no answer within {timeout:.0f} s") from error
@@ -77,7 +77,7 @@ class Repository:
                 self._listening = True
                 return response
 
-    def _lose(self) -> None:
+    def _note_outage(self) -> None:
         if self._listening:
             self._listening = False
             log.warning("The model server has stopped listening; its models will be loaded again when it is back")

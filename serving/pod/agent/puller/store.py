@@ -45,7 +45,7 @@ class Staging:
         self.path = self._work / "new"
         self.path.mkdir()
 
-    def seal(self, model: ListedModel) -> None:
+    def mark_complete(self, model: ListedModel) -> None:
         """Mark the download as whole, and open it to a server that runs as another user."""
         for copied_marker in self.path.glob(_MARKERS):
             copied_marker.unlink()
