@@ -20,7 +20,7 @@ COPY pyproject.toml uv.lock ./
 # py-rattler fetches the local cluster, which no image runs.
 RUN locked() { /uv/bin/uv export --quiet --frozen --no-dev --no-emit-project --no-header --prune py-rattler "$@"; } \
     && mkdir /locks \
-    && locked --extra tracing --prune kubernetes --prune cryptography --prune aiohttp >/locks/core.txt \
+    && locked --extra tracing --prune kubernetes --prune cryptography --prune aiohttp --prune yarl >/locks/core.txt \
     && locked --extra storage --prune kubernetes >/locks/storage.txt \
     && locked --extra agent --prune kubernetes >/locks/sinks.txt \
     && locked >/locks/control.txt \
