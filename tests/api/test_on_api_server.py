@@ -1,30 +1,27 @@
-"""The CRDs and the webhooks, through a real API server."""
+"""The CRDs and the webhooks, through a real API server. Tests of the schemas need the local cluster's CRDs."""
 
 import subprocess
 
 import pytest
 
+from salver.local.binaries import CLUSTER
+from serving.kube.objects import Kind
+from tests.harness.crds import schemaless_crd
 from tests.harness.kube import KubeError
 from tests.harness.manager import sklearn_service
 from tests.harness.waiting import wait_for
 
 
-def test_misspelt_field_is_refused(manager, kube):
+def test_misspelt_field_is_refused(local_cluster, kube):
     service = sklearn_service("typo")
     service["spec"]["predictor"]["model"]["resources"] = {"limit": {"cpu": "1"}}
     with pytest.raises(KubeError, match=r"spec\.predictor\.model\.resources\.limit"):
         kube.apply(service)
 
 
-def test_kubectl_explains_our_fields_by_short_name(manager):
-    command = [
-        manager.server.kubectl,
-        "--kubeconfig",
-        manager.server.kubeconfig(),
-        "explain",
-        "isvc.spec.predictor.model",
-    ]
-    command.append(f"--cache-dir={manager.server.folder / 'kubectl-cache'}")
+def test_kubectl_explains_our_fields_by_short_name(local_cluster, tmp_path):
+    where = [f"--kubeconfig={local_cluster.kubeconfig}", f"--cache-dir={tmp_path}"]
+    command = [CLUSTER.fetch() / "kubectl", *where, "explain", "isvc.spec.predictor.model"]
     text = wait_for(lambda: subprocess.run(command, capture_output=True, text=True).stdout)
     assert "A model for a ServingRuntime to serve." in text
     assert "The tag that replaces that of the runtime's image." in text
@@ -42,7 +39,7 @@ def test_refusal_lists_every_problem_with_its_fix(manager, kube):
     ]
 
 
-def test_manifest_that_only_defaulting_makes_valid(manager, kube):
+def test_manifest_that_only_defaulting_makes_valid(local_cluster, kube):
     service = sklearn_service("loose", annotations={"salver.dev/rollout-step": "5"})
     container = {
         "image": "mine",
@@ -79,27 +76,14 @@ def test_runtimes_that_clash_are_caught_back_to_back(manager, kube):
 
 
 def test_local_model_cache_is_watched_once_enabled(manager, kube):
-    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    definition = {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "localmodelnamespacecaches.serving.kserve.io"},
-        "spec": {
-            "group": "serving.kserve.io",
-            "scope": "Namespaced",
-            "names": {"kind": "LocalModelNamespaceCache", "plural": "localmodelnamespacecaches"},
-            "versions": [
-                {"name": "v1alpha1", "served": True, "storage": True, "schema": {"openAPIV3Schema": anything}}
-            ],
-        },
-    }
+    kind = Kind("serving.kserve.io/v1alpha1", "LocalModelNamespaceCache", "localmodelnamespacecaches")
     cache = {
         "apiVersion": "serving.kserve.io/v1alpha1",
         "kind": "LocalModelNamespaceCache",
         "metadata": {"name": "warm"},
         "spec": {"sourceModelUri": "gs://models", "nodeGroups": ["ssd"]},
     }
-    kube.apply_all([definition, cache])
+    kube.apply_all([schemaless_crd(kind), cache])
 
     with manager.configured(localModel={"enabled": True}):
         stored = kube.create(sklearn_service("cached"), dryRun="All")

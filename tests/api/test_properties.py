@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from configmap.config import parse_config
-from salver import manifests
 from salver.manager.frameworks import FRAMEWORKS
 from salver.preview.admission import admit
 from salver.preview.schema import schema_of
@@ -85,8 +84,8 @@ def test_defaulter_survives_what_the_schema_will_refuse(service, random, config)
     assert ask("inferenceservice", MUTATE, config, decoded).allowed
 
 
-def test_offline_verdicts_are_the_api_servers(manager, kube):
-    config = parse_config(manifests.config_map()["data"])
+def test_offline_verdicts_are_the_api_servers(local_cluster, kube):
+    config = parse_config(kube.get("ConfigMap", "inferenceservice-config", "kserve")["data"])
     verdicts = []
 
     @seeded(100)

@@ -41,6 +41,7 @@ spec: {{clusterQueue: {name}}}
 
 
 def with_quota(manager, name, cpu, gpus=0):
+    manager.kube.add_namespace(name)
     site = Site(manager, name)
     site.kube.apply_all(QUEUES.format(name=name, cpu=cpu, gpus=gpus))
     return site

@@ -3,23 +3,21 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from salver import manifests
-from tests.harness.api_server import ApiServer
 from tests.harness.console import run_console
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with ApiServer(tmp_path_factory.mktemp("console"), audit=True) as running:
-        running.kube.apply_all(manifests.crds())
-        yield running
+def server(api_server):
+    yield api_server
+    api_server.reset()
 
 
 @pytest.fixture(scope="module")
 def console(server):
+    before = server.writes("manager")
     with run_console(server.kubeconfig("manager"), "-n", "default") as url:
         yield url
-    assert server.writes("manager") == []
+    assert server.writes("manager") == before
 
 
 @pytest.fixture

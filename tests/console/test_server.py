@@ -1,11 +1,11 @@
 """The console's server, without a browser."""
 
-import subprocess
-import sys
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
+
+from tests.harness.commands import run_salver
 
 PREDICT = "api/InferenceService/default/guarded/predict"
 JSON = {"Content-Type": "application/json"}
@@ -37,9 +37,8 @@ def test_who_is_answered(console, method, path, headers, status):
 
 def test_a_port_that_is_taken(server, console):
     port = urlsplit(console).port
-    command = [sys.executable, "-m", "salver", "console", f"--kubeconfig={server.kubeconfig()}", f"--port={port}"]
 
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    result = run_salver("console", f"--kubeconfig={server.kubeconfig()}", f"--port={port}")
 
-    assert result.returncode == 1
+    assert result.exit_code == 1
     assert f"cannot listen on port {port}: Address already in use" in result.stderr

@@ -3,7 +3,8 @@
 import asyncio
 import json
 import ssl
-from contextlib import suppress
+import threading
+from contextlib import contextmanager, suppress
 
 import aiohttp
 from aiohttp import web
@@ -25,6 +26,7 @@ class ApiProxy:
         self.flowing.set()
         self._server = server
         self._watches = {}
+        self._writes_under_way = 0
 
     async def __aenter__(self):
         tls = ssl.create_default_context(cafile=self._server.pki.authority.certificate)
@@ -47,6 +49,11 @@ class ApiProxy:
     def open_watches(self):
         return len(self._watches)
 
+    @property
+    def idle(self):
+        """Whether every write that has come in has been answered."""
+        return not self._writes_under_way
+
     async def expire_watches(self):
         """End every watch as the API server does when it has compacted its history. Held events are lost."""
         error = {"type": "ERROR", "object": status(410, "Expired", "too old resource version")}
@@ -61,6 +68,13 @@ class ApiProxy:
 
     async def _serve(self, request):
         self.requests.append((request.method, request.path, dict(request.query)))
+        self._writes_under_way += request.method != "GET"
+        try:
+            return await self._answer(request)
+        finally:
+            self._writes_under_way -= request.method != "GET"
+
+    async def _answer(self, request):
         body = await request.read()
         if (refusal := self.refuse(request)) is not None:
             return refusal
@@ -90,6 +104,33 @@ class ApiProxy:
             task.cancel()
             del self._watches[id(response)]
         return response
+
+
+class ThreadedApiProxy(ApiProxy):
+    """A plain context manager, for tests that have no event loop."""
+
+    def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever)
+        self._thread.start()
+        return self._run(self.__aenter__())
+
+    def __exit__(self, *_):
+        self._run(self.__aexit__())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    @contextmanager
+    def losing_events(self):
+        """No watch hears of what happens in the block, and all expire at its end."""
+        self.flowing.clear()
+        yield
+        self._run(self.expire_watches())
+        self._loop.call_soon_threadsafe(self.flowing.set)
+
+    def _run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
 
 def status(code, reason, message):

@@ -11,6 +11,7 @@ import pytest
 from salver.local.binaries import CLUSTER
 from salver.local.control_plane import ControlPlane
 from salver.local.ports import free_port
+from tests.harness.crds import light_crds
 from tests.harness.kube import Kube
 from tests.harness.waiting import wait_for
 
@@ -18,14 +19,20 @@ _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["RequestReceived", "ResponseStarted"],
-    "rules": [{"level": "None", "users": ["admin", "system:apiserver"]}, {"level": "Metadata"}],
+    "rules": [
+        {"level": "None", "users": ["admin", "system:apiserver"]},
+        {"level": "None", "verbs": ["get", "list", "watch"]},
+        {"level": "Metadata"},
+    ],
 }
+# Requests come one or two at a time, so more threads only spin, and a little memory spares many collections.
+_THRIFTY_GO = {"GOMAXPROCS": "1", "GOGC": "400"}
 
 
 class ApiServer:
-    """A context manager. With `audit`, it records the calls of every user but `admin`, whom the tests act as."""
+    """A context manager. It records the writes of every user but `admin`, whom the tests act as."""
 
-    def __init__(self, folder, audit=False, flags=()):
+    def __init__(self, folder, flags=()):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.control_plane = ControlPlane(folder, CLUSTER.fetch(), free_port())
@@ -34,16 +41,21 @@ class ApiServer:
         self.ca_bundle = self.control_plane.ca_bundle
         self.kubectl = self.control_plane.binaries / "kubectl"
         self.kube = Kube.connect(self.url, self.pki.authority.certificate, self.control_plane.tokens["admin"])
-        self._flags = ["--disable-admission-plugins=ServiceAccount", *flags]
+        (folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
+        (folder / "audit.log").touch()
+        self._flags = [
+            "--disable-admission-plugins=ServiceAccount",
+            "--enable-priority-and-fairness=false",
+            f"--audit-policy-file={folder}/audit.json",
+            f"--audit-log-path={folder}/audit.log",
+            *flags,
+        ]
         self._processes = {}
-        if audit:
-            (folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
-            (folder / "audit.log").touch()
-            self._flags += [f"--audit-policy-file={folder}/audit.json", f"--audit-log-path={folder}/audit.log"]
+        self._lasting_keys = None
 
     def __enter__(self):
         try:
-            self._spawn("etcd", [*self.control_plane.etcd(), "--unsafe-no-fsync"])
+            self._spawn("etcd", [*self.control_plane.etcd(), "--unsafe-no-fsync", "--max-txn-ops=10000"])
             self.start()
         except BaseException:
             self.__exit__()
@@ -63,9 +75,18 @@ class ApiServer:
         """Kill kube-apiserver. etcd keeps the data, and `start` listens on the same port again."""
         self._kill("kube-apiserver")
 
-    def restart(self):
-        self.stop()
-        self.start()
+    def checkpoint(self):
+        """Note which objects exist, for `reset`."""
+        self._lasting_keys = self._keys()
+
+    def reset(self):
+        """Erase every object that the checkpoint did not have. Changes to the others are not undone.
+
+        This goes to etcd, where it is one request, and where no finalizer, webhook or missing controller is in the way.
+        """
+        if keys := self._keys() - self._lasting_keys:
+            deletions = "".join(f"del {json.dumps(key)}\n" for key in sorted(keys))
+            self._etcdctl("txn", stdin=f"\n{deletions}\n\n")
 
     def kubeconfig(self, user="admin"):
         """The path of a kubeconfig for `admin` or `manager`, who may both do anything."""
@@ -80,7 +101,7 @@ class ApiServer:
         return self.control_plane.write_kubeconfig(self.folder / f"{namespace}.{service_account}.kubeconfig", token)
 
     def calls(self, user="manager", namespace=None):
-        """The audit events of a user's finished calls so far, oldest first."""
+        """The audit events of a user's finished writes so far, oldest first."""
         lines = (self.folder / "audit.log").read_text().split("\n")[:-1]
         events = (json.loads(line) for line in lines if namespace is None or namespace in line)
         return [
@@ -91,18 +112,33 @@ class ApiServer:
         ]
 
     def writes(self, user="manager", namespace=None):
-        """Those calls that change something, as "verb resource[/subresource] name". Leases are left out."""
+        """Those calls as "verb resource[/subresource] name". Leases are left out."""
         return [
             f"{call['verb']} {'/'.join(filter(None, (ref['resource'], ref.get('subresource'))))} {ref.get('name', '')}"
             for call in self.calls(user, namespace)
-            if call["verb"] not in {"get", "list", "watch"}
-            and (ref := call.get("objectRef"))
-            and ref["resource"] != "leases"
+            if (ref := call.get("objectRef")) and ref["resource"] != "leases"
         ]
+
+    def _keys(self):
+        return set(self._etcdctl("get", "--prefix", "--keys-only", "/registry/").split())
+
+    def _etcdctl(self, *arguments, stdin=""):
+        command = [
+            self.control_plane.binaries / "etcdctl",
+            f"--endpoints=https://127.0.0.1:{self.control_plane.etcd_port}",
+            f"--cacert={self.pki.authority.certificate}",
+            f"--cert={self.pki.client.certificate}",
+            f"--key={self.pki.client.key}",
+            *("--dial-timeout=90s", "--command-timeout=90s"),
+            *arguments,
+        ]
+        return subprocess.check_output(command, input=stdin, text=True, env=_THRIFTY_GO)
 
     def _spawn(self, name, command):
         with (self.folder / f"{name}.log").open("ab") as log:
-            self._processes[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self._processes[name] = subprocess.Popen(
+                command, env=_THRIFTY_GO, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
 
     def _kill(self, name):
         process = self._processes.pop(name)
@@ -121,7 +157,11 @@ class ApiServer:
 
 @pytest.fixture(scope="session")
 def api_server(tmp_path_factory):
-    with ApiServer(tmp_path_factory.mktemp("api-server"), audit=True) as server:
+    """It has Salver's CRDs and no manager. A test may break it, if it leaves it running."""
+    # With this flag a webhook's Service is resolved to its pods. There are none, so nothing is dialled.
+    with ApiServer(tmp_path_factory.mktemp("api-server"), ["--enable-aggregator-routing"]) as server:
+        server.kube.apply_all(light_crds())
+        server.checkpoint()
         yield server
 
 
@@ -131,7 +171,7 @@ def namespace(request):
     test = re.sub("[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))[:12].strip("-")
     name = f"{test or 'test'}-{secrets.token_hex(3)}"
     for cluster in _clusters(request):
-        cluster.kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        cluster.kube.add_namespace(name)
     yield name
     if "local_cluster" in request.fixturenames:
         # Only there does a namespace hold processes, and only there would a controller finish deleting it.

@@ -1,15 +1,11 @@
-"""An API server with nothing installed, for tests of installing. No pod runs, so no webhook answers."""
+"""An API server with nothing but CRDs, for tests that install Salver or start a manager. No pod runs."""
 
 import pytest
-from click.testing import CliRunner
 
-from graph.api import INFERENCE_GRAPH
-from salver.cli import salver
+from salver import manifests
 from serving.api.inference_service import INFERENCE_SERVICE
-from serving.api.runtime import CLUSTER_SERVING_RUNTIME
-from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
-from serving.kube.objects import key_of
-from tests.harness.api_server import ApiServer
+from tests.harness.commands import run_salver
+from tests.harness.crds import light_crds
 from tests.harness.manager import sklearn_service
 from tests.harness.waiting import wait_for
 
@@ -37,20 +33,21 @@ class BareCluster:
 
     def salver(self, *arguments, succeeds=True):
         """The command's output."""
-        result = CliRunner().invoke(salver, [*arguments, f"--kubeconfig={self.kubeconfig}"], catch_exceptions=False)
+        result = run_salver(*arguments, f"--kubeconfig={self.kubeconfig}")
         assert (result.exit_code == 0) == succeeds, result.output
         return result.output
 
     def install(self, *arguments, succeeds=True):
         return self.salver("install", "--no-wait", *arguments, succeeds=succeeds)
 
-    def add_namespace(self, name):
-        self.kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-
     def drop_webhooks(self, namespace="default"):
         """So that a test can write what they would have to answer for."""
         for kind in WEBHOOK_KINDS:
             self.kube.request("DELETE", self.kube.path(kind))
+        self.wait_unhooked(namespace)
+
+    def wait_unhooked(self, namespace="default"):
+        """The API server notices a little late that its webhooks have gone."""
         path = self.kube.path(INFERENCE_SERVICE, namespace=namespace)
         wait_for(lambda: self.kube.http.post(path, json=sklearn_service("probe"), params={"dryRun": "All"}).is_success)
 
@@ -71,32 +68,13 @@ class BareCluster:
         self.kube.request("DELETE", self.kube.path("CustomResourceDefinition"))
         wait_for(lambda: not self.crds(), what="the CRDs to go")
 
-    def wipe(self):
-        """CRDs stay, since creating them takes the API server seconds."""
-        if self.crds():
-            self.drop_webhooks()
-        for kind, namespace, name in self.installed():
-            self.kube.delete(kind, name, namespace)
-        for kind in (
-            (INFERENCE_SERVICE, INFERENCE_GRAPH, CLUSTER_SERVING_RUNTIME, CLUSTER_STORAGE_CONTAINER)
-            if self.crds()
-            else ()
-        ):
-            for namespace, name in map(key_of, self.kube.list(kind, "")):
-                self.kube.delete(kind, name, namespace)
-                if self.kube.get(kind, name, namespace):
-                    self.kube.patch(kind, name, {"metadata": {"finalizers": None}}, namespace)
-
-
-@pytest.fixture(scope="session")
-def _bare_server(tmp_path_factory):
-    # With this flag a webhook's Service is resolved to its pods. There are none, so nothing is dialled.
-    with ApiServer(tmp_path_factory.mktemp("bare"), flags=["--enable-aggregator-routing"]) as server:
-        yield server
-
 
 @pytest.fixture
-def bare_cluster(_bare_server):
-    cluster = BareCluster(_bare_server)
-    cluster.wipe()
-    return cluster
+def bare_cluster(api_server, monkeypatch):
+    """Whatever the test creates is erased after it. `salver install` applies the light CRDs."""
+    monkeypatch.setattr(manifests, "crds", light_crds)
+    cluster = BareCluster(api_server)
+    api_server.reset()
+    yield cluster
+    api_server.reset()
+    cluster.wait_unhooked()

@@ -1,48 +1,18 @@
-"""A manager on an API server with the real CRDs of the capacity systems, whose controllers the tests play."""
+"""A service on a manager, with the controllers of the capacity systems played by the test."""
 
-import itertools
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import pytest
 
 from tests.harness.kube import load_yaml
-from tests.harness.manager import private_manager, sklearn_service
+from tests.harness.manager import sklearn_service
 from tests.harness.waiting import wait_for
-
-_CRDS = ("kueue-workload", "autoscaler-provisioningrequest", "volcano-podgroup", "schedulerplugins-podgroup")
-_namespaces = (f"capacity-{number}" for number in itertools.count())
-
-
-@pytest.fixture(scope="session")
-def capacity(shared, tmp_path_factory):
-    """The CRDs come after the manager has started, and after one service for each has had to do without.
-
-    `early` has each such service's site, and the condition that it had then.
-    """
-    wishes = {
-        "Admitted": [single_node(labels={"kueue.x-k8s.io/queue-name": "gpus"})],
-        "CapacityProvisioned": [single_node(annotations={"salver.dev/provisioning-class": "check-capacity"})],
-        "GangScheduled": [
-            multi_node(annotations={"salver.dev/gang-scheduler": name}) for name in ("volcano", "coscheduling")
-        ],
-    }
-    with private_manager(tmp_path_factory.mktemp("capacity")) as manager:
-        early = []
-        for type_, services in wishes.items():
-            for service in services:
-                site = Site(manager, next(_namespaces))
-                site.kube.apply(service)
-                early.append((site, site.expect(type_, "False", "MissingCRD")))
-        manager.kube.apply_all(crd for name in _CRDS for crd in load_yaml((shared / f"crds/{name}.yaml").read_text()))
-        for site, missing in early:
-            wait_for(lambda site=site, missing=missing: site.condition(missing["type"])["reason"] != "MissingCRD", 180)
-        yield SimpleNamespace(manager=manager, early=early)
 
 
 @pytest.fixture
-def site(capacity):
-    return Site(capacity.manager, next(_namespaces))
+def site(shared, manager, kube):
+    """It needs `shared`, for the real CRDs of those systems."""
+    return Site(manager, kube.namespace)
 
 
 def single_node(name="llm", **metadata):
@@ -88,7 +58,6 @@ class Site:
     HEAD, WORKERS = "llm-predictor", "llm-predictor-worker"
 
     def __init__(self, manager, namespace):
-        manager.kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
         self.manager, self.namespace, self.kube = manager, namespace, manager.kube.within(namespace)
 
     def deployment(self, name=HEAD):

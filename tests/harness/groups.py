@@ -6,7 +6,7 @@ that it uses, or else in a group with the rest of its file.
 
 import pytest
 
-GROUPS = ("local_cluster", "manager", "installed_server", "_bare_server", "capacity", "api_server")
+GROUPS = ("local_cluster", "manager", "api_server")
 """Fixtures, and names that tests give themselves. They start in this order, so the longest comes first."""
 
 
@@ -20,4 +20,6 @@ def pytest_collection_modifyitems(items):
 def _group_of(item):
     if named := item.get_closest_marker("xdist_group"):
         return named.args[0]
-    return next((name for name in GROUPS if name in item.fixturenames), item.nodeid.partition("::")[0])
+    # A namespace is made on `api_server`, unless the test has asked for another cluster.
+    used = ["api_server" if name == "namespace" else name for name in item.fixturenames]
+    return next((name for name in GROUPS if name in used), item.nodeid.partition("::")[0])

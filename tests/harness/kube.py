@@ -47,6 +47,11 @@ class Kube:
     def within(self, namespace):
         return Kube(self.http, namespace, self._resources)
 
+    def add_namespace(self, name):
+        """Returns a client for it."""
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        return self.within(name)
+
     def request(self, method, path, body=None, content_type="application/json", **params):
         response = self.http.request(
             method,

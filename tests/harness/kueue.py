@@ -16,8 +16,10 @@ from salver.local.pki import Pki
 from salver.local.ports import free_port
 from tests.harness.api_server import ApiServer
 from tests.harness.capacity import condition
+from tests.harness.crds import light_crds
 from tests.harness.kube import KubeError, load_yaml
-from tests.harness.manager import Manager, ManagerProcess, install, route_webhooks
+from tests.harness.manager import Manager, install_settings, route_webhooks
+from tests.harness.manager_process import ManagerProcess
 from tests.harness.waiting import wait_for
 
 _ADMITS = re.compile(r"-(deployment|pod|workload|clusterqueue|resourceflavor)$")
@@ -32,13 +34,10 @@ def real_kueue(tmp_path_factory):
     components, folder = Path(source) / "config/components", tmp_path_factory.mktemp("kueue")
 
     with ExitStack() as stack:
-        server = stack.enter_context(ApiServer(folder, audit=True, flags=_aggregation_flags(folder / "pki")))
-        install(
-            server,
-            objects=[
-                obj for path in sorted(components.glob("crd/bases/*.yaml")) for obj in load_yaml(path.read_text())
-            ],
-        )
+        server = stack.enter_context(ApiServer(folder, flags=_aggregation_flags(folder / "pki")))
+        kueues = [obj for path in sorted(components.glob("crd/bases/*.yaml")) for obj in load_yaml(path.read_text())]
+        server.kube.apply_all([*light_crds(), *kueues])
+        install_settings(server)
         process = stack.enter_context(ManagerProcess(server))
         route_webhooks(server, process)
         stack.enter_context(_running(server.control_plane.controller_manager(), folder / "controllers.log"))

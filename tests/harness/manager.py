@@ -1,99 +1,17 @@
 """`salver manager` as a real process on a real API server, with Salver's CRDs, webhooks, runtimes and ConfigMap."""
 
 import json
-import os
-import signal
-import subprocess
-import sys
-from contextlib import ExitStack, contextmanager
+import operator
+from contextlib import contextmanager
 
-import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from salver import manifests
-from salver.local.ports import free_port
 from tests.harness.api_server import ApiServer
+from tests.harness.crds import integration_crds, light_crds
 from tests.harness.kube import KubeError
+from tests.harness.manager_process import ManagerProcess
 from tests.harness.waiting import wait_for
-
-
-class ManagerProcess:
-    """A context manager for one process. Every port is on loopback."""
-
-    def __init__(self, server, *flags, kubeconfig=None, cert_dir=None, env=None):
-        self.webhook_port, self.probe_port, self.metrics_port = free_port(), free_port(), free_port()
-        self.log_file = server.folder / f"manager-{self.webhook_port}.log"
-        self.command = [
-            *(sys.executable, "-m", "salver", "manager"),
-            f"--kubeconfig={kubeconfig or server.kubeconfig('manager')}",
-            "--webhook-host=127.0.0.1",
-            f"--webhook-port={self.webhook_port}",
-            f"--webhook-cert-dir={cert_dir or server.pki.server.folder}",
-            f"--health-probe-addr=127.0.0.1:{self.probe_port}",
-            f"--metrics-addr=127.0.0.1:{self.metrics_port}",
-            "--debugging-snapshot-enabled",
-            *flags,
-        ]
-        self._env = {**os.environ, "POD_NAMESPACE": "kserve", "CLUSTER_DOMAIN": "cluster.local", **(env or {})}
-        self._http = httpx.Client(trust_env=False, timeout=60, verify=False)
-        self.process = None
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self.stop(signal.SIGKILL)
-        self._http.close()
-
-    def spawn(self):
-        with self.log_file.open("ab") as log:
-            self.process = subprocess.Popen(self.command, env=self._env, stdin=subprocess.DEVNULL, stderr=log)
-        return self
-
-    def start(self):
-        self.spawn().wait_ready()
-
-    def wait_ready(self):
-        wait_for(self._ready, 180, "the manager to be ready")
-
-    def stop(self, how=signal.SIGTERM):
-        """Returns the exit status."""
-        self.process.send_signal(how)
-        return self.process.wait(60)
-
-    def log(self):
-        return self.log_file.read_text()
-
-    def probe(self, path):
-        return self._http.get(f"http://127.0.0.1:{self.probe_port}{path}")
-
-    def get(self, path):
-        """From the metrics port."""
-        return self._http.get(f"http://127.0.0.1:{self.metrics_port}{path}")
-
-    def samples(self):
-        families = text_string_to_metric_families(self.get("/metrics").text)
-        return [sample for family in families for sample in family.samples]
-
-    def metric(self, metric, /, **labels):
-        """The sum of the samples that have those labels."""
-        found = [each.value for each in self.samples() if each.name == metric and labels.items() <= each.labels.items()]
-        assert found, f"no sample of {metric} has the labels {labels}"
-        return sum(found)
-
-    def _ready(self):
-        if self.process.poll() is not None:
-            raise RuntimeError(f"the manager exited with {self.process.returncode}:\n{self.log()[-5000:]}")
-        try:
-            return self.probe("/readyz").is_success
-        except httpx.TransportError:
-            return False
 
 
 def config_map(overrides=None):
@@ -110,11 +28,14 @@ def config_map(overrides=None):
     return found
 
 
-def install(server, config=None, objects=()):
-    """Everything of an install but the manager and its webhook configurations."""
-    home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kserve"}}
-    server.kube.apply_all([home, *manifests.crds(), *objects])
-    server.kube.apply_all([config_map(config), *manifests.runtimes()])
+def install_settings(server, only_format=None):
+    """The manager's namespace, the ConfigMap and the stock runtimes, or only those for one model format."""
+
+    def is_wanted(runtime):
+        return only_format in (None, *(each["name"] for each in runtime["spec"].get("supportedModelFormats", ())))
+
+    server.kube.add_namespace("kserve")
+    server.kube.apply_all([config_map(), *filter(is_wanted, manifests.runtimes())])
 
 
 def route_webhooks(server, process):
@@ -129,12 +50,16 @@ def route_webhooks(server, process):
     validated = {"webhook": "/validate-serving-kserve-io-v1beta1-inferenceservice"}
     defaulted = {"webhook": "/mutate-serving-kserve-io-v1beta1-inferenceservice"}
 
+    def counts():
+        return process.metric(counter, **validated), process.metric(counter, **defaulted)
+
     def admitted():
+        before = counts()
         try:
             server.kube.within("default").create(sklearn_service("probe"), dryRun="All")
         except KubeError as error:
             raise AssertionError(error.message) from error
-        return process.metric(counter, **validated) and process.metric(counter, **defaulted)
+        return all(map(operator.gt, counts(), before))
 
     wait_for(admitted)
 
@@ -185,13 +110,13 @@ class Manager:
     @contextmanager
     def configured(self, **overrides):
         """Change the ConfigMap for the length of a block; see `config_map`. Use `with` to leave it as it was."""
-        self._set_config(overrides)
+        self.configure(overrides)
         try:
             yield
         finally:
-            self._set_config({})
+            self.configure({})
 
-    def _set_config(self, overrides):
+    def configure(self, overrides):
         live = self.kube.get("ConfigMap", "inferenceservice-config", "kserve")
         version = self.kube.replace(live | {"data": config_map(overrides)["data"]})["metadata"]["resourceVersion"]
 
@@ -215,18 +140,20 @@ class Manager:
         }
 
 
-@contextmanager
-def private_manager(folder, *flags, config=None, objects=()):
-    """A manager on an API server of its own, for tests that need other CRDs (`objects`) or that break things."""
-    with ExitStack() as stack:
-        server = stack.enter_context(ApiServer(folder, audit=True))
-        install(server, config, objects)
-        process = stack.enter_context(ManagerProcess(server, *flags))
-        route_webhooks(server, process)
-        yield Manager(server, process)
-
-
 @pytest.fixture(scope="session")
-def manager(tmp_path_factory):
-    with private_manager(tmp_path_factory.mktemp("manager")) as running:
-        yield running
+def _shared_manager(tmp_path_factory):
+    with ApiServer(tmp_path_factory.mktemp("manager")) as server:
+        # All at the start, since a manager looks less and less often for a kind that it has found missing.
+        server.kube.apply_all([*light_crds(), *integration_crds()])
+        install_settings(server)
+        with ManagerProcess(server) as process:
+            route_webhooks(server, process)
+            server.checkpoint()
+            yield Manager(server, process)
+
+
+@pytest.fixture
+def manager(_shared_manager):
+    """What the test creates is erased after it, so that the next has the manager to itself."""
+    yield _shared_manager
+    _shared_manager.server.reset()

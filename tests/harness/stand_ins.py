@@ -1,5 +1,7 @@
 """What the Deployment controller would report, for API servers on which no pod runs."""
 
+import json
+import socket
 import threading
 from contextlib import contextmanager, suppress
 
@@ -17,23 +19,26 @@ def mark_ready(kube, name):
 @contextmanager
 def ready_deployments(kube):
     """For the length of a block, report every Deployment in the client's namespace rolled out."""
-    done = threading.Event()
 
-    def answer():
-        while not done.wait(0.1):
-            # The test may delete a Deployment, or stop the API server.
-            with suppress(KubeError, httpx.TransportError):
-                for deployment in kube.list("Deployment"):
-                    if deployment["status"].get("observedGeneration") != deployment["metadata"]["generation"]:
+    def answer(events):
+        with suppress(httpx.TransportError):
+            for event in map(json.loads, events.iter_lines()):
+                deployment = event["object"]
+                outdated = deployment["status"].get("observedGeneration") != deployment["metadata"]["generation"]
+                if outdated and event["type"] != "DELETED":
+                    with suppress(KubeError):  # The test may have deleted it since.
                         _report(kube, deployment)
 
-    thread = threading.Thread(target=answer)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+    params = {"watch": "true", "resourceVersion": "0"}
+    with kube.http.stream("GET", kube.path("Deployment"), params=params, timeout=None) as events:
+        thread = threading.Thread(target=answer, args=[events])
+        connection = events.extensions["network_stream"].get_extra_info("socket")
+        thread.start()
+        try:
+            yield
+        finally:
+            connection.shutdown(socket.SHUT_RD)
+            thread.join()
 
 
 def _report(kube, deployment):

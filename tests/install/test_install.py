@@ -158,10 +158,10 @@ def test_uninstall_leaves_users_resources_and_what_they_need(bare_cluster):
 def test_helm_installs_in_one_pass_and_upgrades_without_touching_models(bare_cluster, packaging):
     kube = bare_cluster.kube
     where = [f"--kubeconfig={bare_cluster.kubeconfig}", "--namespace=kserve"]
-    packaging.helm("install", "salver", manifests.root(), *where, "--create-namespace", "--set=image.tag=1")
+    packaging.helm("install", "salver", packaging.manifests, *where, "--create-namespace", "--set=image.tag=1")
     before = what_models_are_made_from(kube)
 
-    packaging.helm("upgrade", "salver", manifests.root(), *where, "--set=image.tag=2")
+    packaging.helm("upgrade", "salver", packaging.manifests, *where, "--set=image.tag=2")
     assert container(kube)["image"] == "salver/manager:2"
     assert what_models_are_made_from(kube) == before
 

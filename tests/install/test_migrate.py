@@ -12,7 +12,8 @@ from salver.install.install_tools import protection_steps
 from salver.preview.children import plan_parent
 from serving.kube.objects import owner_reference
 from serving.view import ClusterInfo, StaticView
-from tests.harness.manager import ManagerProcess, config_map, sklearn_service
+from tests.harness.manager import config_map, sklearn_service
+from tests.harness.manager_process import ManagerProcess
 from tests.harness.stand_ins import ready_deployments
 from tests.harness.waiting import wait_for
 
@@ -40,10 +41,8 @@ spec: {nodes: {root: {routerType: Sequence, steps: [{serviceUrl: "http://step.te
 def kserve(bare_cluster):
     """A client for a namespace of models, in a cluster that has KServe's Deployment and no `salver` key."""
     for name in ("kserve", "team"):
-        bare_cluster.add_namespace(name)
+        bare_cluster.kube.add_namespace(name)
     kube = bare_cluster.kube
-    if not bare_cluster.crds():
-        kube.apply_all(manifests.crds())
     kube.apply_all([config_map({"salver": None}), *manifests.runtimes()])
     kube.apply_all(KSERVE)
     return kube.within("team")

@@ -31,7 +31,7 @@ def comparable(objects):
 
 def helm_template(packaging, namespace, *settings):
     flags = [f"--set={setting}" for setting in settings]
-    return packaging.template(ROOT, f"--namespace={namespace}", *flags)
+    return packaging.template(packaging.manifests, f"--namespace={namespace}", *flags)
 
 
 def kustomization(folder, **fields):
@@ -50,7 +50,7 @@ VARIANTS = {
 @pytest.mark.parametrize(("folder", "settings", "options"), VARIANTS.values(), ids=list(VARIANTS))
 def test_all_three_agree(packaging, folder, settings, options):
     expected = comparable(bundle(options))
-    assert comparable(packaging.kustomize(ROOT / folder)) == expected
+    assert comparable(packaging.kustomize(packaging.manifests / folder)) == expected
     assert comparable(helm_template(packaging, "kserve", *settings)) == expected
 
 
@@ -62,7 +62,7 @@ def test_helm_moves_to_another_namespace_and_registry(packaging):
 
 
 def test_kustomize_moves_a_single_namespace_install(packaging, tmp_path):
-    overlay = os.path.relpath(ROOT / "overlays/single-namespace", tmp_path)
+    overlay = os.path.relpath(packaging.manifests / "overlays/single-namespace", tmp_path)
     built = comparable(packaging.kustomize(kustomization(tmp_path, namespace="team", resources=[overlay])))
     expected = comparable(bundle(Options("team", single_namespace=True)))
     for objects in (built, expected):
@@ -85,7 +85,15 @@ def test_helm_values_reach_the_pod_and_the_config(packaging):
 
 def test_keep_models_leaves_out_whatever_reaches_a_pod_template(packaging):
     expected = [obj for obj in bundle(Options()) if obj["kind"] not in ("ConfigMap", *RUNTIME_KINDS)]
-    assert comparable(packaging.kustomize(ROOT / "overlays/keep-models")) == comparable(expected)
+    assert comparable(packaging.kustomize(packaging.manifests / "overlays/keep-models")) == comparable(expected)
+
+
+@pytest.mark.peer
+def test_kustomize_builds_the_real_crds_too(packaging):
+    built = packaging.kustomize(ROOT / "base")
+    assert comparable(built) == comparable(bundle(Options()))
+    crds = {describe(obj): obj["spec"] for obj in built if obj["kind"] == "CustomResourceDefinition"}
+    assert crds == {describe(crd): crd["spec"] for crd in manifests.crds()}
 
 
 def test_kustomize_lists_every_crd():

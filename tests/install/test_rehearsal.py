@@ -189,10 +189,10 @@ def contents(objects):
 
 @pytest.mark.parametrize("method", [HelmInstall, KustomizeInstall, KubeflowInstall])
 def test_there_and_back(method, packaging, tmp_path):
-    with ApiServer(tmp_path, audit=True) as server:
+    with ApiServer(tmp_path) as server:
         cluster, home, kube = BareCluster(server), server.kube.within(method.namespace), server.kube
         kserve = method(cluster, packaging)
-        cluster.add_namespace(method.namespace)
+        cluster.kube.add_namespace(method.namespace)
         add_cert_manager_kinds(kube)
         kserve.control_plane()
         issue_certificate(home)

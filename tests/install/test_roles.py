@@ -6,7 +6,8 @@ import pkgutil
 from salver import manifests
 from serving.kube.objects import Kind
 from serving.plan.registry import CHILD_KINDS
-from tests.harness.manager import ManagerProcess, sklearn_service
+from tests.harness.manager import sklearn_service
+from tests.harness.manager_process import ManagerProcess
 from tests.harness.stand_ins import ready_deployments
 from tests.harness.waiting import wait_for
 

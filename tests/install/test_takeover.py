@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from salver import manifests
 from tests.harness.manager import sklearn_service
 
 MANAGER = "kserve-controller-manager"
@@ -76,10 +75,7 @@ webhooks:
 
 @pytest.fixture
 def kubeflow(bare_cluster):
-    bare_cluster.add_namespace("kubeflow")
-    kube = bare_cluster.kube.within("kubeflow")
-    if not bare_cluster.crds():
-        kube.apply_all(manifests.crds())
+    kube = bare_cluster.kube.add_namespace("kubeflow")
     kube.apply_all(KSERVE)
     return kube
 

@@ -1,29 +1,16 @@
 import pytest
 
-from tests.harness.api_server import ApiServer
-from tests.harness.manager import install
-
-
-@pytest.fixture(scope="session")
-def installed_server(tmp_path_factory):
-    with ApiServer(tmp_path_factory.mktemp("installed"), audit=True) as running:
-        install(running)
-        yield running
+from tests.harness.manager import install_settings
 
 
 @pytest.fixture
-def server(installed_server):
-    """An API server with everything of an install but the manager, for tests that start their own."""
-    yield installed_server
-    kube = installed_server.kube
-    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):
-        kube.request("DELETE", kube.path(kind))
-    kube.request("DELETE", kube.path("Lease", namespace="kserve"))
+def server(bare_cluster):
+    """An API server with all that a manager needs to serve scikit-learn, for tests that start their own."""
+    install_settings(bare_cluster.server, only_format="sklearn")
+    return bare_cluster.server
 
 
 @pytest.fixture
-def tenant(server, request):
+def tenant(server, namespace):
     """A client for a new namespace on that server."""
-    name = request.node.name.replace("_", "-").removeprefix("test-")[:24].strip("-")
-    server.kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-    return server.kube.within(name)
+    return server.kube.within(namespace)

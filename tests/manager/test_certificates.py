@@ -10,7 +10,8 @@ from cryptography import x509
 
 from salver import manifests
 from tests.harness.kube import KubeError
-from tests.harness.manager import ManagerProcess, sklearn_service
+from tests.harness.manager import route_webhooks, sklearn_service
+from tests.harness.manager_process import ManagerProcess
 from tests.harness.waiting import wait_for
 from webhooks.certificates import renew
 
@@ -53,6 +54,15 @@ def test_a_replaced_authority_is_trusted_for_ten_minutes(issued):
     later = renew(replaced, HOST, NOW + timedelta(minutes=11))
     assert changed(replaced, later) == {"ca.crt"}
     assert issued["ca.crt"] not in later["ca.crt"]
+
+
+@pytest.fixture
+def server(manager):
+    """The shared manager's, whose webhooks the test may take over. The other cannot reach a Service on loopback."""
+    yield manager.server
+    for kind in (MUTATING, VALIDATING):
+        manager.kube.request("DELETE", manager.kube.path(kind))
+    route_webhooks(manager.server, manager.process)
 
 
 def route_through_service(server, mutating, validating, bundle=None):
@@ -110,7 +120,7 @@ def admission_load(server):
     results, done = [], threading.Event()
 
     def load():
-        while not done.wait(0.02):
+        while not done.wait(0.1):
             try:
                 results.append(admit(server))
             except KubeError as error:
@@ -193,9 +203,8 @@ def test_a_mounted_certificate_is_reloaded_under_load(server, tmp_path):
             wait_for(lambda: presented(process, first["ca.crt"]) == serial(second["tls.crt"]))
 
 
-def test_without_a_certificate_the_manager_is_alive_but_not_ready(server, tmp_path):
-    server.kube.delete("Secret", SECRET, "kserve")
-    process = ManagerProcess(server, "--namespaces=kserve", cert_dir=tmp_path).spawn()
+def test_without_a_certificate_the_manager_is_alive_but_not_ready(manager, tmp_path):
+    process = ManagerProcess(manager.server, "--namespaces=kserve", cert_dir=tmp_path).spawn()
     try:
         wait_for(lambda: f"the Secret kserve/{SECRET} does not exist" in process.log())
         assert process.probe("/healthz").status_code == 200

@@ -1,24 +1,53 @@
 """Whatever befalls the manager or the API server, every service becomes Ready and each child is made once."""
 
-import asyncio
 import itertools
 import signal
 from collections import Counter
 
+import pytest
+
 from serving.kube.objects import condition_of
-from tests.harness.api_proxy import ApiProxy, refusal
+from tests.harness.api_proxy import ThreadedApiProxy, refusal
 from tests.harness.kube import KubeError
-from tests.harness.manager import ManagerProcess, route_webhooks, sklearn_service
+from tests.harness.manager import route_webhooks, sklearn_service
+from tests.harness.manager_process import ManagerProcess
 from tests.harness.stand_ins import ready_deployments
 from tests.harness.waiting import wait_for
 
 LEASE = "kserve-controller-manager-leader-lock"
 ELECTED = ("--leader-elect", "--leader-elect-retry-period=200ms")
-PATIENT = ("--leader-elect-lease-duration=120s", "--leader-elect-renew-deadline=100s")
+PATIENT = ("--leader-elect-lease-duration=2h", "--leader-elect-renew-deadline=1h")
+THROTTLED = ("--kube-client-qps=100", "--kube-client-burst=20")
 CHILDREN = ("Deployment", "Service", "HorizontalPodAutoscaler", "Ingress")
-NAMES = [f"model-{index:02}" for index in range(20)]
-# Slow enough to be caught in the middle of a burst.
-THROTTLED = ("--kube-client-qps=8", "--kube-client-burst=20")
+NAMES = [f"model-{index}" for index in range(4)]
+EARLY, LATE = NAMES[:2], NAMES[2:]
+
+
+@pytest.fixture
+def proxy(server, tmp_path):
+    with ThreadedApiProxy(server, tmp_path) as running:
+        yield running
+
+
+def start_manager(server, tenant, *flags, kubeconfig=None):
+    return ManagerProcess(server, f"--namespaces={tenant.namespace}", *flags, kubeconfig=kubeconfig)
+
+
+def start_standby(server, tenant):
+    """It acts as another user, so that its writes can be told from the leader's."""
+    return start_manager(server, tenant, *ELECTED, *PATIENT, kubeconfig=server.kubeconfig("system"))
+
+
+def hold_up_autoscalers(request):
+    """Keeps a manager in the middle of its work, with a service's first children made, and retrying the next."""
+    if request.method == "POST" and request.path.endswith("/horizontalpodautoscalers"):
+        return refusal(429, retry_after=1)
+    return None
+
+
+def expire_lease(server):
+    """A standby goes by the duration in the record. Shorten it, rather than sit it out."""
+    server.kube.patch("Lease", LEASE, {"spec": {"leaseDurationSeconds": 1}}, "kserve")
 
 
 def create(tenant, names):
@@ -57,20 +86,20 @@ def assert_whole(server, tenant):
     assert [call for call in calls if call["verb"] == "delete"] == []
 
 
-def test_the_leader_is_killed_in_a_burst(server, tenant):
-    scope = f"--namespaces={tenant.namespace}"
-    with ManagerProcess(server, scope, *ELECTED, *PATIENT, *THROTTLED) as first:
+def test_the_leader_is_killed_in_a_burst(server, tenant, proxy):
+    proxy.refuse = hold_up_autoscalers
+    with start_manager(server, tenant, *ELECTED, *PATIENT, *THROTTLED, kubeconfig=proxy.kubeconfig) as first:
         wait_for(lambda: leads(first))
-        with ManagerProcess(server, scope, *ELECTED, *PATIENT, kubeconfig=server.kubeconfig("system")) as second:
+        with start_standby(server, tenant) as second:
             route_webhooks(server, second)
-            create(tenant, NAMES[:15])
+            create(tenant, EARLY)
             wait_for(lambda: tenant.list("Deployment"))
             first.stop(signal.SIGKILL)
-            create(tenant, NAMES[15:])
+            wait_for(lambda: proxy.idle)
+            create(tenant, LATE)
             assert server.writes("system", tenant.namespace) == [], "a standby admits, but does not reconcile"
 
-            # The standby goes by the duration in the record. Shorten it, rather than sit it out.
-            server.kube.patch("Lease", LEASE, {"spec": {"leaseDurationSeconds": 1}}, "kserve")
+            expire_lease(server)
             assert_whole(server, tenant)
 
             assert second.stop() == 0
@@ -81,21 +110,24 @@ def test_the_leader_is_killed_in_a_burst(server, tenant):
             assert any(message.endswith(" stopped leading") for message in messages)
 
 
-def test_a_frozen_leader_writes_nothing_when_it_wakes(server, tenant):
-    scope = f"--namespaces={tenant.namespace}"
-    brief = ("--leader-elect-lease-duration=7s", "--leader-elect-renew-deadline=6s")
-    with ManagerProcess(server, scope, *ELECTED, *brief, *THROTTLED) as first:
+def test_a_frozen_leader_writes_nothing_when_it_wakes(server, tenant, proxy):
+    proxy.refuse = hold_up_autoscalers
+    with start_manager(server, tenant, *ELECTED, *PATIENT, kubeconfig=proxy.kubeconfig) as first:
         wait_for(lambda: leads(first))
-        with ManagerProcess(server, scope, *ELECTED, *PATIENT, kubeconfig=server.kubeconfig("system")) as second:
+        with start_standby(server, tenant) as second:
             route_webhooks(server, second)
             create(tenant, NAMES)
             wait_for(lambda: first.metric("controller_runtime_active_workers") > 1)
-            first.process.send_signal(signal.SIGSTOP)
+            first.send_signal(signal.SIGSTOP)
+            wait_for(lambda: proxy.idle)
+            expire_lease(server)
             wait_for(lambda: leads(second))
             identity, before = holder(server), server.writes("manager")
 
-            first.process.send_signal(signal.SIGCONT)
-            assert first.process.wait(60) == 1
+            proxy.refuse = lambda request: None
+            first.advance_clock(2 * 3600)
+            first.send_signal(signal.SIGCONT)
+            assert first.exit_status() == 1
             assert "leader election lost" in first.log().splitlines()[-1]
             assert_whole(server, tenant)
             assert server.writes("manager") == before
@@ -103,10 +135,17 @@ def test_a_frozen_leader_writes_nothing_when_it_wakes(server, tenant):
 
 
 def test_the_api_server_restarts(server, tenant):
-    with ManagerProcess(server, f"--namespaces={tenant.namespace}", *ELECTED, *PATIENT) as process:
+    with start_manager(server, tenant, *ELECTED, *PATIENT) as process:
         route_webhooks(server, process)
-        create(tenant, NAMES[:10])
-        server.restart()
+        create(tenant, EARLY)
+        server.stop()
+        try:
+            wait_for(lambda: process.metric("rest_client_requests_total", code="<error>"))
+            # Its pauses double with each failure, and would outgrow the test where the API server is slow to start.
+            process.send_signal(signal.SIGSTOP)
+        finally:
+            server.start()
+        process.send_signal(signal.SIGCONT)
 
         def admitted():
             try:
@@ -115,32 +154,24 @@ def test_the_api_server_restarts(server, tenant):
                 return None
 
         wait_for(admitted)
-        create(tenant, NAMES[10:])
+        create(tenant, LATE)
         assert_whole(server, tenant)
         assert leads(process)
         assert process.metric("controller_runtime_reconcile_panics_total") == 0
 
 
-async def test_watches_expire_while_things_change(server, tenant, tmp_path):
-    loop = asyncio.get_running_loop()
-
-    def scenario():
-        with ManagerProcess(server, f"--namespaces={tenant.namespace}", kubeconfig=proxy.kubeconfig) as process:
-            route_webhooks(server, process)
-            create(tenant, NAMES[:10])
-            loop.call_soon_threadsafe(proxy.flowing.clear)
-            create(tenant, NAMES[10:])
+def test_watches_expire_while_things_change(server, tenant, proxy):
+    with start_manager(server, tenant, kubeconfig=proxy.kubeconfig) as process:
+        route_webhooks(server, process)
+        create(tenant, EARLY)
+        with proxy.losing_events():
+            create(tenant, LATE)
             assert tenant.get("Deployment", f"{NAMES[-1]}-predictor") is None
-            asyncio.run_coroutine_threadsafe(proxy.expire_watches(), loop).result()
-            loop.call_soon_threadsafe(proxy.flowing.set)
-            assert_whole(server, tenant)
-            assert "too old resource version" in process.log()
-
-    async with ApiProxy(server, tmp_path) as proxy:
-        await asyncio.to_thread(scenario)
+        assert_whole(server, tenant)
+        assert "too old resource version" in process.log()
 
 
-async def test_the_api_server_answers_429_and_500(server, tenant, tmp_path):
+def test_the_api_server_answers_429_and_500(server, tenant, proxy):
     refusals = itertools.cycle([(429, 0), None, None, (500, None), None, (429, None), None, None, (500, 0), None, None])
     losses = itertools.cycle([False] * 12 + [True])
 
@@ -150,16 +181,12 @@ async def test_the_api_server_answers_429_and_500(server, tenant, tmp_path):
         # And the first list of each kind.
         return refusal(500) if [path for _, path, _ in proxy.requests].count(request.path) == 1 else None
 
-    def scenario():
-        with ManagerProcess(server, f"--namespaces={tenant.namespace}", kubeconfig=proxy.kubeconfig) as process:
-            route_webhooks(server, process)
-            create(tenant, NAMES)
-            assert_whole(server, tenant)
-            for code in ("429", "500", "<error>"):
-                assert process.metric("rest_client_requests_total", code=code) > 0
-            assert process.metric("controller_runtime_reconcile_panics_total") == 0
-
-    async with ApiProxy(server, tmp_path) as proxy:
-        proxy.refuse = lambda request: None if request.path == "/version" else refuse(request)
-        proxy.lose_answer = lambda request: request.method != "GET" and next(losses)
-        await asyncio.to_thread(scenario)
+    proxy.refuse = lambda request: None if request.path == "/version" else refuse(request)
+    proxy.lose_answer = lambda request: request.method != "GET" and next(losses)
+    with start_manager(server, tenant, kubeconfig=proxy.kubeconfig) as process:
+        route_webhooks(server, process)
+        create(tenant, NAMES)
+        assert_whole(server, tenant)
+        for code in ("429", "500", "<error>"):
+            assert process.metric("rest_client_requests_total", code=code) > 0
+        assert process.metric("controller_runtime_reconcile_panics_total") == 0

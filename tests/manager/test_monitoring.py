@@ -8,7 +8,9 @@ import subprocess
 import pytest
 
 from salver import manifests
-from tests.harness.manager import ManagerProcess
+from salver.local.binaries import CLUSTER
+from tests.harness.manager import install_settings
+from tests.harness.manager_process import ManagerProcess
 from tests.harness.waiting import wait_for
 
 FOLDER = manifests.root() / "monitoring"
@@ -51,12 +53,14 @@ def expressions():
 
 
 @pytest.fixture(scope="module")
-def exported(installed_server):
+def exported(api_server):
     """The labels of each metric of a manager that has only just started."""
-    flags = ("--leader-elect", "--leader-elect-resource-name=monitoring", "--namespaces=kserve")
-    with ManagerProcess(installed_server, *flags) as process:
+    install_settings(api_server, only_format="sklearn")
+    with ManagerProcess(api_server, "--leader-elect", "--namespaces=kserve") as process:
         wait_for(lambda: process.metric("leader_election_master_status"))
-        return {"up": set()} | {sample.name: set(sample.labels) for sample in process.samples()}
+        found = {"up": set()} | {sample.name: set(sample.labels) for sample in process.samples()}
+    api_server.reset()
+    return found
 
 
 @pytest.fixture
@@ -136,7 +140,9 @@ def test_each_alert_fires_for_its_own_trouble_and_no_other(promtool):
     promtool("test", "rules", "cases", alerts=rules(), cases={"rule_files": ["alerts"], "tests": cases})
 
 
-def test_the_folder_builds_with_kustomize(installed_server):
-    built = subprocess.run([installed_server.kubectl, "kustomize", FOLDER], capture_output=True, text=True, check=True)
+def test_the_folder_builds_with_kustomize():
+    built = subprocess.run(
+        [CLUSTER.fetch() / "kubectl", "kustomize", FOLDER], capture_output=True, text=True, check=True
+    )
     assert "- kind: ServiceAccount\n  name: salver-metrics-reader\n  namespace: kserve\n" in built.stdout
     assert "salver.json: |" in built.stdout

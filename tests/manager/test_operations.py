@@ -6,7 +6,8 @@ import httpx
 import pytest
 
 from salver.local.ports import free_port
-from tests.harness.manager import ManagerProcess, config_map, route_webhooks, sklearn_service
+from tests.harness.manager import config_map, route_webhooks, sklearn_service
+from tests.harness.manager_process import ManagerProcess
 from tests.harness.stand_ins import mark_ready
 from tests.harness.waiting import wait_for
 
@@ -37,7 +38,7 @@ def grant(kube, name, rules, account, account_namespace, kind="Role"):
 
 def last_words(process):
     """Of a manager that must fail to start."""
-    assert process.spawn().process.wait(120) == 1
+    assert process.spawn().exit_status() == 1
     assert "Traceback" not in process.log()
     return json.loads(process.log().splitlines()[-1])["msg"]
 
@@ -78,7 +79,7 @@ def test_unrelated_objects_are_not_cached_and_a_dump_holds_no_contents(manager, 
     serve(kube, annotations={"password": "hunter2"})
     manager.settle(namespace)
 
-    manager.process.process.send_signal(signal.SIGUSR2)
+    manager.process.send_signal(signal.SIGUSR2)
     logged = wait_for(lambda: [line for line in manager.process.log().split("\n")[:-1] if "SIGUSR2" in line][-1])
     for dump in (logged, manager.process.get("/snapshotz").text):
         assert f"{namespace}/iris-predictor" in dump
@@ -162,8 +163,13 @@ def test_secure_metrics_ask_the_api_server(server, tenant):
 
 
 def test_a_missing_permission_is_named(server):
-    process = ManagerProcess(server, "--cache-sync-timeout=3s", kubeconfig=server.kubeconfig_for("kserve", "nobody"))
-    assert '"resources": ["configmaps"], "verbs": ["list"]} to a Role in namespace kserve' in last_words(process)
+    kubeconfig = server.kubeconfig_for("kserve", "nobody")
+    # It can name only a refusal that has come before its time is up, so it gets longer each time.
+    timeouts = (f"--cache-sync-timeout={seconds}s" for seconds in (0.5, 2, 8, 32))
+    words = (last_words(ManagerProcess(server, timeout, kubeconfig=kubeconfig)) for timeout in timeouts)
+    assert any(
+        '"resources": ["configmaps"], "verbs": ["list"]} to a Role in namespace kserve' in each for each in words
+    )
 
 
 @pytest.mark.parametrize(
@@ -171,8 +177,7 @@ def test_a_missing_permission_is_named(server):
     [(None, f"the ConfigMap broken/{CONFIG} does not exist"), ({"deploy": "{"}, "key deploy, line 1, column 2")],
 )
 def test_it_does_not_start_without_a_usable_config_map(server, overrides, message):
-    server.kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "broken"}})
-    server.kube.delete("ConfigMap", CONFIG, "broken")
+    server.kube.add_namespace("broken")
     if overrides:
         server.kube.create(config_map(overrides) | {"metadata": {"name": CONFIG, "namespace": "broken"}})
     assert message in last_words(ManagerProcess(server, "--namespaces=broken", env={"POD_NAMESPACE": "broken"}))

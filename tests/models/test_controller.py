@@ -23,11 +23,7 @@ def ready_service(manager, kube):
         mark_ready(kube, f"{name}-predictor")
         wait_for(lambda: kube.condition("InferenceService", name)["status"] == "True")
 
-    yield create
-    # Retries and lapsing reports would go on writing in the manager that other tests share.
-    for service in kube.list("InferenceService"):
-        kube.delete("InferenceService", service["metadata"]["name"])
-    wait_for(lambda: not kube.list("InferenceService") and not kube.list("TrainedModel"))
+    return create
 
 
 def models_of(kube, service="host"):

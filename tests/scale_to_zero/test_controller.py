@@ -10,7 +10,7 @@ from serving.kube.client import Client
 from serving.kube.objects import Key
 from serving.scale_to_zero.records import BUSY, CLAIM_PREFIX, IDLE, Target, claims_of, lease_name
 from serving.scale_to_zero.restore import restore_services
-from tests.harness.manager import private_manager, sklearn_service
+from tests.harness.manager import sklearn_service
 from tests.harness.stand_ins import ready_deployments
 from tests.harness.waiting import wait_for
 
@@ -19,30 +19,15 @@ ACTIVATORS = {"one": "10.0.0.1", "two": "10.0.0.2"}
 PAUSE = "autoscaling.keda.sh/paused-replicas"
 
 
-def schemaless(kind):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {"name": kind.api_version.partition("/")[2], "served": True, "storage": True, "schema": schema}
-    names = {"kind": kind.name, "plural": kind.plural}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": str(kind)},
-        "spec": {"group": kind.group, "names": names, "scope": "Namespaced", "versions": [version]},
-    }
-
-
-@pytest.fixture(scope="module")
-def manager(tmp_path_factory):
-    crds = [schemaless(SCALED_OBJECT), schemaless(AUTHORIZATION_POLICY)]
-    with private_manager(tmp_path_factory.mktemp("scale-to-zero"), objects=crds) as running:
-        home = running.kube.within("kserve")
-        for name, address in ACTIVATORS.items():
-            metadata = {"name": name, "labels": {"app.kubernetes.io/name": "salver-activator"}}
-            spec = {"containers": [{"name": "c", "image": "i"}]}
-            home.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
-            status = {"podIP": address, "conditions": [{"type": "Ready", "status": "True"}]}
-            home.patch("Pod", name, {"status": status}, subresource="status")
-        yield running
+@pytest.fixture(autouse=True)
+def activators(manager):
+    home = manager.kube.within("kserve")
+    for name, address in ACTIVATORS.items():
+        metadata = {"name": name, "labels": {"app.kubernetes.io/name": "salver-activator"}}
+        spec = {"containers": [{"name": "c", "image": "i"}]}
+        home.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        status = {"podIP": address, "conditions": [{"type": "Ready", "status": "True"}]}
+        home.patch("Pod", name, {"status": status}, subresource="status")
 
 
 class Sleeper:
@@ -120,8 +105,7 @@ def test_it_sleeps_only_when_every_live_activator_has_let_go(manager, sleeper, k
     sleeper.claim(one=IDLE, crashed=BUSY)
     wait_for(lambda: claims_of(sleeper.lease()) == {"one": IDLE, "two": BUSY})
 
-    clock = Sleeper(kube.within(f"{kube.namespace}-clock"))
-    kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": clock.kube.namespace}})
+    clock = Sleeper(kube.add_namespace(f"{kube.namespace}-clock"))
     with ready_deployments(clock.kube):
         clock.put_to_sleep()
     assert sleeper.deployment()["spec"]["replicas"] == 3

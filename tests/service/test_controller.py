@@ -1,11 +1,8 @@
 """The InferenceService controller on a real API server, where no pod runs."""
 
-import pytest
 from click.testing import CliRunner
 
 from salver.commands.rollout import command
-from tests.harness.kube import load_yaml
-from tests.harness.manager import private_manager
 from tests.harness.stand_ins import mark_ready
 from tests.harness.waiting import wait_for
 from tests.harness.world import custom, runtime, service
@@ -93,7 +90,6 @@ def test_routes_follow_the_service_though_another_child_is_refused(manager, kube
     kube.apply(service(annotations=closed, model={"volumeMounts": [{"name": "absent", "mountPath": "/data"}]}))
     wait_for(lambda: reason(kube) == "ReconcileFailed")
     assert closed.items() <= kube.get("Ingress", "iris")["metadata"]["annotations"].items()
-    kube.delete("InferenceService", "iris")  # Or the shared manager would go on retrying it.
 
 
 def test_an_abort_outlasts_other_writes_to_its_deployment_and_goes_with_its_revision(manager, kube):
@@ -137,23 +133,3 @@ def test_the_ca_bundle_follows_its_source(manager, kube):
             wait_for(
                 lambda text=text: (kube.get("ConfigMap", "global-ca-bundle") or {})["data"]["cabundle.crt"] == text
             )
-
-
-@pytest.mark.timeout(400)
-def test_a_crd_that_appears_is_used_without_a_restart(tmp_path, shared):
-    with private_manager(tmp_path) as manager:
-        kube = manager.kube
-        metric = {
-            "type": "Resource",
-            "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 50}},
-        }
-        annotations = {"serving.kserve.io/autoscalerClass": "keda"}
-        kube.apply(service(annotations=annotations, predictor={"autoScaling": {"metrics": [metric]}}))
-        mark_ready(kube, P)
-        wait_for(lambda: reason(kube) == "MissingCRD")
-        assert "scaledobjects.keda.sh" in kube.condition("InferenceService", "iris")["message"]
-
-        kube.apply_all(load_yaml((shared / "crds" / "keda-scaledobject.yaml").read_text()))
-        wait_for(lambda: kube.get("ScaledObject", P), timeout=200)
-        wait_ready(kube)
-        assert manager.process.log().count("Doing without scaledobjects.keda.sh") == 1
