@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import click
+
 from serving.api.conditions import Condition
 from serving.api.inference_service import InferenceService
 from serving.api.status import ServingObject, TrafficTarget
@@ -21,7 +23,7 @@ FIELD_MANAGER = "salver-rollout"
 Phase = Literal["Complete", "InProgress", "Aborted"]
 
 
-class RolloutError(Exception):
+class RolloutError(click.ClickException):
     """The message is for the user."""
 
 

@@ -8,6 +8,7 @@ import click
 
 from salver.commands.options import (
     echo_json,
+    errors_exit_with_2,
     file_options,
     kubeconfig_or_local,
     named_files,
@@ -23,12 +24,12 @@ from salver.preview.children import has_pods
 from salver.preview.findings import Finding
 from salver.preview.offline import MANAGER_NAMESPACE, apply_offline
 from salver.preview.proposal import Effect, Proposal
-from salver.preview.report import counted, echo_findings, with_option
+from salver.preview.report import echo_findings, with_option
 from salver.preview.snapshot import Snapshot
+from salver.wording import counted
 from serving.kube.client import Client
 from serving.kube.objects import Manifest
 
-_TROUBLE = 2
 _VERBS = {"create": "created", "update": "changed", "delete": "deleted"}
 _COLOURS = {"+": "green", "-": "red"}
 
@@ -72,13 +73,10 @@ def command(
         effects = await proposal.effects_of(documents)
         return effects, [*known.findings, *proposal.findings], sorted(snapshot.unseen)
 
-    try:
+    with errors_exit_with_2():
         documents = read_files(named_files(filenames, arguments), recursive=recursive)
         assumed = read_files(existing, recursive=recursive)
         effects, findings, unseen = run_connected(kubeconfig_or_local(kubeconfig, context), context, compare)
-    except click.ClickException as error:
-        error.show()
-        sys.exit(_TROUBLE)
 
     changes = [change for effect in effects for change in (effect.own, *effect.children.changes) if change]
     if output == "json":
@@ -97,7 +95,7 @@ def command(
         if effects:
             click.echo(_summary(changes, complete=not any(effect.children.failures for effect in effects)))
     is_refused = any(not finding.problem.warning for finding in findings)
-    sys.exit(_TROUBLE if is_refused else 1 if changes else 0)
+    sys.exit(2 if is_refused else 1 if changes else 0)
 
 
 def _describe(effect: Effect) -> Iterator[str]:

@@ -11,6 +11,7 @@ from salver.files.writing import to_yaml
 from salver.install.installation import FIELD_MANAGER, Choices, Installation, carry_out, prepare, wait_until_serving
 from salver.install.options import matching, namespace_option, timeout_option
 from salver.install.waiting import Deadline
+from salver.wording import counted
 from serving.kube.client import Client
 
 
@@ -82,7 +83,7 @@ def _announce(installation: Installation, server: str) -> None:
     scope = " only" if options.single_namespace else ""
     click.echo(f"{action} {options.registry}/manager:{options.tag} in namespace {options.namespace}{scope} of {server}")
     if kept := Counter(obj["kind"] for obj in installation.kept if obj["kind"] != "Namespace"):
-        click.echo("Keeping " + ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in kept.items()) + ".")
+        click.echo("Keeping " + ", ".join(counted(count, kind) for kind, count in kept.items()) + ".")
     if installation.config_edits:
         click.echo(f"Changing {', '.join(installation.config_edits)} in {CONFIG_MAP_NAME}.")
 

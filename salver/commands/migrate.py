@@ -5,7 +5,7 @@ from functools import partial
 
 import click
 
-from salver.commands.options import echo_json, output_option
+from salver.commands.options import echo_json, errors_exit_with_2, output_option
 from salver.connection import cluster_options, run_connected
 from salver.install import revert
 from salver.install.installation import FIELD_MANAGER
@@ -13,8 +13,6 @@ from salver.install.options import confirm, namespace_option, timeout_option, ye
 from salver.install.report import build_report
 from salver.install.waiting import Deadline
 from serving.kube.client import Client
-
-_TROUBLE = 2
 
 
 @click.command()
@@ -42,22 +40,19 @@ def command(
     """
 
     async def go_back(client: Client) -> None:
-        way = await revert.prepare(client, namespace)
-        click.echo(f"Returning to KServe in namespace {way.namespace} of {client.server}")
-        click.echo("\n".join(way.lines()))
+        plan = await revert.prepare(client, namespace)
+        click.echo(f"Returning to KServe in namespace {plan.namespace} of {client.server}")
+        click.echo("\n".join(plan.lines()))
         confirm("Go back?", yes=yes)
-        await revert.carry_out(client, way, Deadline(timeout, click.echo), click.echo)
+        await revert.carry_out(client, plan, Deadline(timeout, click.echo), click.echo)
 
     if back and output == "json":
         raise click.UsageError("--back has no JSON output")
-    try:
+    with errors_exit_with_2():
         if back:
             run_connected(kubeconfig, context, go_back, field_manager=FIELD_MANAGER)
             return
         report = run_connected(kubeconfig, context, partial(build_report, namespace=namespace))
-    except click.ClickException as error:
-        error.show()
-        sys.exit(_TROUBLE)
     if output == "json":
         echo_json(report.to_json())
     else:

@@ -2,16 +2,16 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import click
 
+from salver.connection import Command
 from salver.files.documents import Document, read_documents
 from salver.local.home import Home
 from serving.yaml.position import FileError
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(allow_dash=True, readable=False)
 """Completes file names in a shell, and leaves their errors to the reader."""
@@ -37,7 +37,7 @@ def named_files(filenames: Iterable[str], arguments: Iterable[str]) -> list[str]
     raise click.UsageError("Name a file, a folder, or - for standard input, with -f.")
 
 
-def read_files(names: Iterable[str], *, recursive: bool = False) -> list[Document]:
+def read_files(names: Iterable[str], *, recursive: bool) -> list[Document]:
     """Ends the command with one line if a file cannot be read."""
     try:
         return read_documents(names, recursive=recursive)
@@ -62,6 +62,16 @@ def output_option(*formats: str) -> Callable[[Command], Command]:
     """Adds the parameter `output`. The first of the formats is the default; without any, text and json."""
     formats = formats or ("text", "json")
     return click.option("-o", "--output", type=click.Choice(formats), default=formats[0], help="The output format.")
+
+
+@contextmanager
+def errors_exit_with_2() -> Iterator[None]:
+    """For commands whose exit status 1 is an answer, and not a failure."""
+    try:
+        yield
+    except click.ClickException as error:
+        error.show()
+        raise SystemExit(2) from error
 
 
 def echo_json(value: Any) -> None:

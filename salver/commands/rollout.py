@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 import click
 
 from salver import rollouts
-from salver.commands.options import Command, echo_json, namespace_option, output_option, paint
-from salver.connection import cluster_options, run_connected
+from salver.commands.options import echo_json, namespace_option, output_option, paint
+from salver.connection import Command, cluster_options, run_connected
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.status import ServingObject
 from serving.kube.client import Client
@@ -102,10 +102,7 @@ def _decide(
     async def work(client: Client) -> list[str]:
         return await verdict(client, await _service(client, key.name, key.namespace))
 
-    try:
-        revisions = run_connected(kubeconfig, context, work, field_manager=rollouts.FIELD_MANAGER)
-    except rollouts.RolloutError as error:
-        raise click.ClickException(str(error)) from error
+    revisions = run_connected(kubeconfig, context, work, field_manager=rollouts.FIELD_MANAGER)
     if output == "json":
         echo_json({done: revisions})
     else:

@@ -14,7 +14,8 @@ from salver.preview.findings import Finding
 from salver.preview.legacy import legacy_blocks, rewrite
 from salver.preview.offline import apply_offline
 from salver.preview.references import check_references
-from salver.preview.report import counted, echo_findings, with_option
+from salver.preview.report import echo_findings, with_option
+from salver.wording import counted
 from serving.yaml.position import FileError, Position
 
 

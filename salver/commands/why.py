@@ -7,9 +7,9 @@ from io import StringIO
 import click
 from click.shell_completion import CompletionItem
 
-from salver.commands.options import echo_json, kubeconfig_or_local, namespace_option, output_option
+from salver.commands.options import echo_json, errors_exit_with_2, kubeconfig_or_local, namespace_option, output_option
 from salver.connection import cluster_options, run_connected
-from salver.local.resources import KINDS, find
+from salver.local.resources import find, list_all
 from salver.why.chain import Chain, State
 from salver.why.explain import explain
 from salver.why.fetch import gather_facts
@@ -21,8 +21,7 @@ from serving.kube.objects import key_of
 
 def _complete_name(context: click.Context, parameter: click.Parameter, incomplete: str) -> list[CompletionItem]:
     async def resources(client: Client) -> list[ServingObject]:
-        namespace = context.params.get("namespace") or client.namespace
-        return [resource for kind in KINDS for resource in await client.list(kind, namespace)]
+        return await list_all(client, context.params.get("namespace") or client.namespace)
 
     kube_context = context.params.get("context")
     try:
@@ -58,11 +57,8 @@ def command(name: str, namespace: str | None, output: str, kubeconfig: str | Non
     async def investigate(client: Client) -> Chain:
         return explain(await gather_facts(client, await find(client, namespace or client.namespace, name)))
 
-    try:
+    with errors_exit_with_2():
         chain = run_connected(kubeconfig_or_local(kubeconfig, context), context, investigate)
-    except click.ClickException as error:
-        error.show()
-        raise SystemExit(2) from error
     if output == "json":
         echo_json(chain.to_json())
     else:

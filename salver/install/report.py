@@ -14,8 +14,8 @@ from salver.install.errors import InstallError
 from salver.install.install_tools import protection_steps
 from salver.install.installation import find_live
 from salver.preview.changes import Change
-from salver.preview.report import counted
 from salver.preview.snapshot import Snapshot
+from salver.wording import counted
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
 from serving.kube import kinds

@@ -23,6 +23,7 @@ from salver.install.waiting import Deadline, Say
 from salver.kinds import parent_kind_of
 from salver.preview.children import plan_parent
 from salver.preview.snapshot import LiveView, Snapshot
+from salver.wording import some_of
 from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.own_annotations import OWN_PREFIX
@@ -68,13 +69,13 @@ class Revert:
         for service in self.unsettled:
             yield f"{describe(service)}: its new revision gets all the traffic. {_rollout_of(service).message}"
         if self.sleeping:
-            yield f"These keep at least one pod from now on: {scaled_to_zero.some_of(self.sleeping)}."
+            yield f"These keep at least one pod from now on: {some_of(self.sleeping)}."
         if self.settings is not None:
             yield f"The `salver` key of {CONFIG_MAP_NAME} is renamed `{SET_ASIDE}`, so its routing and hardening end."
         yield from impact_lines(self.impacts)
         if marked := [describe(each.parent) for each in self.impacts if _has_our_settings(each.parent)]:
             yield f"But KServe copies `{OWN_PREFIX}` annotations into pod templates, so it will restart these"
-            yield f"unless you remove them first: {scaled_to_zero.some_of(marked)}."
+            yield f"unless you remove them first: {some_of(marked)}."
         if self.kserve and discovery.is_salver(self.manager):
             yield "KServe's manager and webhooks are then put back as they were, and Salver is removed."
 
@@ -174,7 +175,7 @@ def _unwanted(parent: ServingObject, view: LiveView) -> list[Object]:
 
 async def _leftover_obstacle(client: Client, namespace: str) -> str | None:
     names = list(map(describe, await _leftovers(client, namespace)))
-    return f"the manager has not yet replaced {scaled_to_zero.some_of(names)}" if names else None
+    return f"the manager has not yet replaced {some_of(names)}" if names else None
 
 
 def _has_our_settings(parent: ServingObject) -> bool:
@@ -199,12 +200,9 @@ async def _unsettled(client: Client) -> list[ServingObject]:
 async def _promote(client: Client, key: Key) -> None:
     service = await client.get(INFERENCE_SERVICE, key)
     if service and _rollout_of(service).reason in ("Progressing", "WaitingForData"):
-        try:
-            await rollouts.promote(client, service)
-        except rollouts.RolloutError as error:
-            raise InstallError(str(error)) from error
+        await rollouts.promote(client, service)
 
 
 async def _rollout_obstacle(client: Client) -> str | None:
     names = [key_of(service) for service in await _unsettled(client)]
-    return f"the promotion of {scaled_to_zero.some_of(names)} is under way" if names else None
+    return f"the promotion of {some_of(names)} is under way" if names else None

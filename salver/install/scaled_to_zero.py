@@ -1,21 +1,20 @@
 """Services whose requests pass through the activator, and which would be stranded if it went."""
 
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
 from configmap.decoding import CONFIG_MAP_NAME
 from salver.install.errors import InstallError
 from salver.install.waiting import Deadline
+from salver.wording import some_of
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.objects import Key, key_of
 from serving.kube.shapes import data_of
 from serving.scale_to_zero.endpoints import is_activated
 from serving.scale_to_zero.records import Activation
-
-_SHOWN = 5
 
 
 async def behind_activator(client: Client) -> list[Key]:
@@ -44,11 +43,6 @@ async def everything_awake(client: Client, namespace: str, deadline: Deadline) -
         yield
     finally:
         await client.patch(kinds.CONFIG_MAP, key, {"data": {"salver": before}})
-
-
-def some_of(names: Sequence[object]) -> str:
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return ", ".join(map(str, names[:_SHOWN])) + more
 
 
 def _without_scale_to_zero(text: str) -> dict[str, object]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from salver.files.documents import Document
 from salver.local.fields import mappings_in
 from salver.local.node.environments import PYTHON_ANNOTATION
+from salver.wording import printable
 
 
 def commands_in(document: Document) -> Iterator[str]:
@@ -23,7 +24,4 @@ def commands_in(document: Document) -> Iterator[str]:
 
 def _visible(text: str) -> str:
     """A control character could otherwise hide part of a command from the person who approves it."""
-    shown = (
-        character if character.isprintable() or character == "\n" else ascii(character)[1:-1] for character in text
-    )
-    return "".join(shown).replace("\n", "\n    ")
+    return "\n    ".join(map(printable, text.split("\n")))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from salver.files.documents import Document
+from salver.wording import printable
 from serving.api.predictor import LEGACY_BLOCKS
 from serving.api.problems import Problem
 from serving.kube.objects import Manifest
@@ -37,9 +38,7 @@ class Finding:
 
     @property
     def message(self) -> str:
-        """Control characters from a file must not reach the terminal."""
-        text = f"{self.subject}: {self.problem}" if self.subject else str(self.problem)
-        return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+        return printable(f"{self.subject}: {self.problem}" if self.subject else str(self.problem))
 
     def to_json(self) -> Manifest:
         return {

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 
 import click
 
-from salver.commands.options import FILE, Command, paint
+from salver.commands.options import FILE, paint
+from salver.connection import Command
 from salver.preview.findings import Finding
 
 
@@ -19,7 +20,3 @@ def echo_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
     for finding in findings:
         severity = paint(finding.severity, "yellow" if finding.problem.warning else "red", bold=True)
         click.echo(f"{finding.position}: {severity}: {finding.message}", err=err)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
