@@ -8,7 +8,7 @@ import click
 from configmap.decoding import CONFIG_MAP_NAME
 from salver.connection import cluster_options, run_connected
 from salver.files.writing import to_yaml
-from salver.install.installation import FIELD_MANAGER, Choices, Installation, carry_out, prepare, wait_until_serving
+from salver.install.installation import FIELD_MANAGER, Installation, carry_out, prepare, wait_until_serving
 from salver.install.options import matching, namespace_option, timeout_option
 from salver.install.waiting import Deadline
 from salver.wording import counted
@@ -45,9 +45,7 @@ from serving.kube.client import Client
 @click.option("--wait/--no-wait", default=True, help="Wait until the new manager leads and answers. On by default.")
 @timeout_option
 @cluster_options
-def command(
-    kubeconfig: str | None, context: str | None, dry_run: bool, wait: bool, timeout: int, **choices: Any
-) -> None:
+def command(kubeconfig: str | None, context: str | None, dry_run: bool, wait: bool, timeout: int, **flags: Any) -> None:
     """Install or upgrade Salver, or put it in KServe's place. No model restarts.
 
     An existing ConfigMap and existing runtimes are kept. Over KServe, run `salver migrate` first.
@@ -58,7 +56,7 @@ def command(
     """
 
     async def install(client: Client) -> None:
-        installation = await prepare(client, Choices(**choices))
+        installation = await prepare(client, flags)
         if dry_run:
             _print_objects(installation)
             return

@@ -42,13 +42,13 @@ class Existing:
         return next(filter(None, (hook["clientConfig"].get("caBundle") for hook in hooks)), None)
 
 
-def adapt(objects: list[Manifest], existing: Existing, options: Options, *, update_runtimes: bool) -> list[Manifest]:
+def adapt(objects: list[Manifest], existing: Existing, options: Options) -> list[Manifest]:
     """The objects to apply. Those that the cluster should keep as they are are left out."""
     adapted = []
     for obj in objects:
         live, kind = existing.counterpart(obj), obj["kind"]
         if kind in RUNTIME_KINDS:
-            wanted = update_runtimes or not (live or existing.selects_runtimes)
+            wanted = options.update_runtimes or not (live or existing.selects_runtimes)
         elif kind == "CustomResourceDefinition":
             # Applying a large CRD costs the API server seconds, even when nothing changes.
             wanted = not live or (is_ours(live) and live["spec"]["versions"] != obj["spec"]["versions"])
@@ -70,24 +70,22 @@ def is_ours(obj: Manifest) -> bool:
     return PART_OF.items() <= labels_of(obj).items()
 
 
-def config_edits(shipped: Manifest, live: Manifest, options: Options, *, update_runtimes: bool) -> dict[str, str]:
+def config_edits(shipped: Manifest, live: Manifest, options: Options) -> dict[str, str]:
     """The keys of an existing ConfigMap that the user has asked to change, and no others."""
     wanted: dict[str, Manifest] = {}
-    if update_runtimes:
+    if options.update_runtimes:
         wanted = {key: {"image": json.loads(shipped["data"][key])["image"]} for key in _KEYS_WITH_IMAGES}
     if options.restricted:
         wanted["salver"] = {"podSecurity": "restricted"}
-    edits = {}
+    data, edits = live.get("data") or {}, {}
     for key, fields in wanted.items():
         try:
-            current = json.loads(
-                (live.get("data") or {}).get(key) or ("{}" if key == "salver" else shipped["data"][key])
-            )
+            current = json.loads(data.get(key) or ("{}" if key == "salver" else shipped["data"][key]))
             # Field names match in any case, so `Image` must not stay beside `image`.
             others = {name: value for name, value in current.items() if name.lower() not in map(str.lower, fields)}
         except (ValueError, AttributeError) as error:
             raise InstallError(f"{describe(live)}: key {key} is not a JSON object; correct it first") from error
-        if others | fields != current or key not in live.get("data", {}):
+        if others | fields != current or key not in data:
             edits[key] = json.dumps(others | fields, indent=2)
     return edits
 

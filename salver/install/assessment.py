@@ -1,8 +1,9 @@
 """What Salver's controllers would do to each service and graph of a live cluster."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from configmap.modes import DeploymentMode, parse_mode
 from salver.install.removed_fields import removed_from_template
@@ -18,15 +19,17 @@ from serving.plan.registry import ROUTE_KINDS, kind_of
 from serving.render.exposure import CLUSTER_LOCAL
 from serving.view import View
 
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True)
 class Impact:
     parent: ServingObject
-    changes: list[Change] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
-    modes: tuple[DeploymentMode, DeploymentMode] | None = None
+    changes: list[Change]
+    failures: list[str]
+    modes: tuple[DeploymentMode, DeploymentMode] | None
     """Before and after, if they differ."""
-    newly_public: list[str] = field(default_factory=list)
+    newly_public: list[str]
 
     @property
     def disrupted(self) -> list[Change]:
@@ -38,17 +41,10 @@ class Impact:
         return bool(self.disrupted or self.failures or self.modes or self.newly_public)
 
 
-async def assess(snapshot: Snapshot) -> list[Impact]:
-    impacts = []
-    for parent in await parents_in(snapshot):
-        view = LiveView(snapshot, key_of(parent).namespace)
-        impacts.append(await run_fetching(partial(impact_on, parent, view)))
-    return impacts
-
-
-async def parents_in(snapshot: Snapshot) -> list[ServingObject]:
-    found = [parent for kind in PARENTS for parent in await snapshot.list(kind, "")]
-    return [parent for parent in found if not is_terminating(parent)]
+async def for_each_parent(snapshot: Snapshot, judge: Callable[[ServingObject, View], Result]) -> list[Result]:
+    """What `judge` makes of every service and graph that is not being deleted."""
+    parents = [parent for kind in PARENTS for parent in await snapshot.list(kind, "") if not is_terminating(parent)]
+    return [await run_fetching(partial(judge, each, LiveView(snapshot, key_of(each).namespace))) for each in parents]
 
 
 def impact_on(parent: ServingObject, view: View) -> Impact:
@@ -61,7 +57,7 @@ def impact_on(parent: ServingObject, view: View) -> Impact:
             change = changes.get(name) or Change(found, child, against_live=True)
             changes[name] = replace(change, paths=tuple(dict.fromkeys((*change.paths, *removed))), restarts=True)
 
-    # KServe has not always recorded the mode, so the workloads are the better witness.
+    # KServe has not always recorded the mode, so the workloads are the better evidence.
     before = _mode_of(live) or parse_mode((parent.get("status") or {}).get("deploymentMode"))
     after = _mode_of(plan.children) or before
     public = set(_public_addresses(live, view))

@@ -8,6 +8,7 @@ from salver.install.errors import InstallError
 from serving.kube.client import Client
 from serving.kube.kinds import CONFIG_MAP
 from serving.kube.objects import Key, Manifest, key_of
+from serving.kube.shapes import data_of
 
 BACKUP = "salver-replaced-kserve"
 
@@ -23,12 +24,8 @@ def render_backup(namespace: str, live: Iterable[Manifest]) -> Manifest:
         for obj in live
         if obj["kind"] in _REPLACED_KINDS
     ]
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": BACKUP, "namespace": namespace, "labels": PART_OF},
-        "data": {"format": _FORMAT, "objects.json": json.dumps(objects)},
-    }
+    metadata = {"name": BACKUP, "namespace": namespace, "labels": PART_OF}
+    return CONFIG_MAP.manifest(metadata, data={"format": _FORMAT, "objects.json": json.dumps(objects)})
 
 
 async def read_backup(client: Client, namespace: str) -> list[Manifest] | None:
@@ -36,7 +33,7 @@ async def read_backup(client: Client, namespace: str) -> list[Manifest] | None:
     backup = await client.get(CONFIG_MAP, Key(namespace, BACKUP))
     if backup is None:
         return None
-    data = backup.get("data") or {}
+    data = data_of(backup)
     if data.get("format") != _FORMAT:
         raise InstallError(
             f"ConfigMap {namespace}/{BACKUP} has format {data.get('format')}; use the Salver that wrote it"

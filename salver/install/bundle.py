@@ -23,12 +23,15 @@ _GATEWAY = re.compile(r'(?<=Gateway": ")kserve(?=/)')
 
 @dataclass(frozen=True)
 class Options:
+    """The flags of `salver install`."""
+
     namespace: str = "kserve"
     registry: str = "salver"
     tag: str = version("salver")
     single_namespace: bool = False
     restricted: bool = False
     istio_gateway: bool = False
+    update_runtimes: bool = False
 
 
 def bundle(options: Options) -> list[Manifest]:

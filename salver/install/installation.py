@@ -2,9 +2,10 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from configmap.decoding import CONFIG_MAP_NAME
 from salver import manifests
@@ -28,19 +29,6 @@ _OLDEST_KUBERNETES = (1, 30)  # For a webhook's matchConditions and a container'
 
 
 @dataclass(frozen=True)
-class Choices:
-    """What the user asked for. None means as it is installed now, or else the default."""
-
-    namespace: str | None = None
-    registry: str | None = None
-    tag: str | None = None
-    single_namespace: bool | None = None
-    restricted: bool = False
-    istio_gateway: bool = False
-    update_runtimes: bool = False
-
-
-@dataclass(frozen=True)
 class Installation:
     options: Options
     manager: Deployment | None
@@ -56,13 +44,17 @@ class Installation:
         return self.manager is not None and not discovery.is_salver(self.manager)
 
 
-async def prepare(client: Client, choices: Choices) -> Installation:
-    """Read the cluster and decide. Nothing is written, so a refusal leaves no trace."""
+async def prepare(client: Client, flags: Mapping[str, Any]) -> Installation:
+    """Read the cluster and decide. Nothing is written, so a refusal leaves no trace.
+
+    `flags` are the fields of `Options`. None means as it is installed now, or else the default.
+    """
     await _refuse_old_kubernetes(client)
-    namespace = choices.namespace or await discovery.find_namespace(client) or Options.namespace
+    namespace = flags["namespace"] or await discovery.find_namespace(client) or Options.namespace
     await discovery.refuse_other_managers(client, namespace)
     manager = await client.get(kinds.DEPLOYMENT, Key(namespace, MANAGER))
-    options = _resolve(choices, namespace, manager)
+    given = {name: value for name, value in flags.items() if value is not None}
+    options = replace(_installed_options(namespace, manager), **given)
     services = await discovery.list_if_served(client, INFERENCE_SERVICE)
     if options.single_namespace:
         _refuse_services_elsewhere(services, namespace)
@@ -82,8 +74,8 @@ async def prepare(client: Client, choices: Choices) -> Installation:
         await _refuse_losing_settings(client, namespace)
     if manager is None:
         _refuse_foreign_certificate(existing, namespace)
-    edits = config_edits(shipped_config, config, options, update_runtimes=choices.update_runtimes) if config else {}
-    apply = adapt(objects, existing, options, update_runtimes=choices.update_runtimes)
+    edits = config_edits(shipped_config, config, options) if config else {}
+    apply = adapt(objects, existing, options)
     applied = set(map(describe, apply))
     if manager and not discovery.is_salver(manager):
         apply.insert(0, render_backup(namespace, live))
@@ -129,18 +121,11 @@ async def find_live(client: Client, objects: list[Manifest]) -> list[Manifest]:
     return [obj for obj in await asyncio.gather(*(client.get(kind_of(obj), key_of(obj)) for obj in objects)) if obj]
 
 
-def _resolve(choices: Choices, namespace: str, manager: Deployment | None) -> Options:
+def _installed_options(namespace: str, manager: Deployment | None) -> Options:
     container = discovery.main_container(manager) if manager and discovery.is_salver(manager) else {}
     installed_from = re.match(r"(.+)/manager[:@]", container.get("image", ""))
-    confined = CONFINED in container.get("args", ())
-    return Options(
-        namespace=namespace,
-        registry=choices.registry or (installed_from[1] if installed_from else Options.registry),
-        tag=choices.tag or Options.tag,
-        single_namespace=confined if choices.single_namespace is None else choices.single_namespace,
-        restricted=choices.restricted,
-        istio_gateway=choices.istio_gateway,
-    )
+    registry = installed_from[1] if installed_from else Options.registry
+    return Options(namespace, registry, single_namespace=CONFINED in container.get("args", ()))
 
 
 async def _claim(client: Client, deployment: Manifest) -> None:

@@ -8,7 +8,7 @@ from configmap.config import load_config
 from configmap.decoding import CONFIG_MAP_NAME
 from salver import manifests
 from salver.install import discovery
-from salver.install.assessment import Impact, assess
+from salver.install.assessment import Impact, for_each_parent, impact_on
 from salver.install.bundle import WEBHOOK_KINDS, Options, bundle, describe
 from salver.install.errors import InstallError
 from salver.install.install_tools import protection_steps
@@ -21,7 +21,7 @@ from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.objects import Key, Kind, Manifest, key_of
-from serving.kube.shapes import Deployment
+from serving.kube.shapes import Deployment, data_of
 
 _ISSUER: Kind[Manifest] = Kind("cert-manager.io/v1", "Issuer", "issuers")
 _CERTIFICATE: Kind[Manifest] = Kind("cert-manager.io/v1", "Certificate", "certificates")
@@ -70,9 +70,9 @@ async def build_report(client: Client, namespace: str | None) -> MigrationReport
         raise InstallError(
             f"there is no ConfigMap {CONFIG_MAP_NAME} in namespace {namespace}, so no manager can be running"
         )
-    snapshot = await Snapshot.take(client, namespace, assumed=(), whole=True)
-    impacts = await assess(snapshot)
-    problems = [f"Salver would not accept {error}" for error in load_config(config.get("data") or {})[1]]
+    snapshot = await Snapshot.take(client, namespace, whole=True)
+    impacts = await for_each_parent(snapshot, impact_on)
+    problems = [f"Salver would not accept {error}" for error in load_config(data_of(config))[1]]
     problems += [f"this report is incomplete, since you may not read {what}" for what in sorted(snapshot.unseen)]
     steps = [] if discovery.is_salver(manager) else protection_steps(await _needed_by_salver(client, namespace))
     return MigrationReport(manager, impacts, problems, steps)
@@ -122,11 +122,8 @@ def _impact_json(impact: Impact) -> Manifest:
 
 async def _needed_by_salver(client: Client, namespace: str) -> list[Manifest]:
     """The objects of KServe's install that Salver keeps or takes the place of."""
-    crds = [
-        await client.get(kinds.CUSTOM_RESOURCE_DEFINITION, Key("", crd["metadata"]["name"])) for crd in manifests.crds()
-    ]
-    shared = await find_live(client, [obj for obj in bundle(Options(namespace)) if obj["kind"] in _SHARED])
-    needed = [*filter(None, crds), *shared]
+    shared = [obj for obj in bundle(Options(namespace)) if obj["kind"] in _SHARED]
+    needed = await find_live(client, manifests.crds() + shared)
     for kind in (_ISSUER, _CERTIFICATE, CLUSTER_SERVING_RUNTIME, CLUSTER_STORAGE_CONTAINER):
         needed += await discovery.list_if_served(client, kind, namespace)
     return needed

@@ -12,7 +12,7 @@ from configmap.config import load_config
 from configmap.decoding import CONFIG_MAP_NAME
 from salver import rollouts
 from salver.install import discovery, scaled_to_zero
-from salver.install.assessment import Impact, assess, parents_in
+from salver.install.assessment import Impact, for_each_parent, impact_on
 from salver.install.backup import BACKUP, read_backup, restore
 from salver.install.bundle import describe
 from salver.install.errors import InstallError
@@ -22,21 +22,22 @@ from salver.install.report import impact_lines
 from salver.install.waiting import Deadline, Say
 from salver.kinds import parent_kind_of
 from salver.preview.children import plan_parent
-from salver.preview.snapshot import LiveView, Snapshot
+from salver.preview.snapshot import Snapshot
 from salver.wording import some_of
 from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.own_annotations import OWN_PREFIX
 from serving.api.status import ServingObject
+from serving.diagnosis.deployments import is_serving
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.drift import DIGEST_ANNOTATION
-from serving.kube.fetching import run_fetching
 from serving.kube.objects import Key, Manifest, Object, annotations_of, condition_of, is_ready, key_of
 from serving.kube.shapes import Deployment, data_of
 from serving.plan.registry import kind_of
 from serving.plan.rollout import ROLLED_OUT
 from serving.scale_to_zero.restore import restore_services
+from serving.view import View
 
 SET_ASIDE = "_salver"
 """Where the `salver` key's settings are kept. Both managers ignore a key that they do not know."""
@@ -62,8 +63,7 @@ class Revert:
 
     @property
     def salver_runs(self) -> bool:
-        status = self.manager.get("status") or {}
-        return discovery.is_salver(self.manager) and bool(status.get("availableReplicas"))
+        return discovery.is_salver(self.manager) and is_serving(self.manager)
 
     def lines(self) -> Iterator[str]:
         for service in self.unsettled:
@@ -89,7 +89,7 @@ async def prepare(client: Client, namespace: str | None) -> Revert:
         await read_backup(client, namespace),
         await _unsettled(client) if discovery.is_salver(manager) else [],
         await scaled_to_zero.behind_activator(client),
-        await assess(await _as_on_kserve(client, namespace)),
+        await for_each_parent(await _as_on_kserve(client, namespace), impact_on),
     )
     # With no manager there is no webhook either, so the user could not mend the spec if we insisted.
     if revert.salver_runs and (unfit := [each for each in revert.unsettled if _rollout_of(each).reason in _UNPROVEN]):
@@ -106,11 +106,8 @@ async def carry_out(client: Client, revert: Revert, deadline: Deadline, say: Say
             await _promote(client, key_of(service))
         await deadline.until_clear(partial(_rollout_obstacle, client))
     if revert.settings is not None:
-        await client.patch(
-            kinds.CONFIG_MAP,
-            Key(revert.namespace, CONFIG_MAP_NAME),
-            {"data": {"salver": None, SET_ASIDE: revert.settings}},
-        )
+        renamed = {"salver": None, SET_ASIDE: revert.settings}
+        await client.patch(kinds.CONFIG_MAP, Key(revert.namespace, CONFIG_MAP_NAME), {"data": renamed})
     if revert.salver_runs:
         await deadline.until_clear(partial(scaled_to_zero.wake_obstacle, client))
         await deadline.until_clear(partial(_leftover_obstacle, client, revert.namespace))
@@ -149,7 +146,7 @@ async def _remove_leftovers(client: Client, revert: Revert, say: Say) -> None:
 
 async def _as_on_kserve(client: Client, namespace: str) -> Snapshot:
     data = {key: text for key, text in (await _config_data(client, namespace)).items() if key != "salver"}
-    snapshot = await Snapshot.take(client, namespace, assumed=(), whole=True)
+    snapshot = await Snapshot.take(client, namespace, whole=True)
     snapshot.cluster_info = replace(snapshot.cluster_info, config=load_config(data)[0])
     return snapshot
 
@@ -160,15 +157,11 @@ async def _config_data(client: Client, namespace: str) -> dict[str, str]:
 
 async def _leftovers(client: Client, namespace: str) -> list[Object]:
     """The children that Salver made, and that KServe would neither keep up nor remove."""
-    snapshot = await _as_on_kserve(client, namespace)
-    leftovers = []
-    for parent in await parents_in(snapshot):
-        view = LiveView(snapshot, key_of(parent).namespace)
-        leftovers += await run_fetching(partial(_unwanted, parent, view))
-    return [child for child in leftovers if DIGEST_ANNOTATION in annotations_of(child)]
+    unwanted = await for_each_parent(await _as_on_kserve(client, namespace), _unwanted)
+    return [child for children in unwanted for child in children if DIGEST_ANNOTATION in annotations_of(child)]
 
 
-def _unwanted(parent: ServingObject, view: LiveView) -> list[Object]:
+def _unwanted(parent: ServingObject, view: View) -> list[Object]:
     # The manager keeps the routes of a service that is not Ready, so waiting for those would never end.
     return parent_kind_of(parent).unwanted(plan_parent(parent, view), parent, view) if is_ready(parent) else []
 

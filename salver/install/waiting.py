@@ -79,12 +79,8 @@ async def leader_obstacle(client: Client, manager: Key) -> str | None:
 
 
 async def webhook_obstacle(client: Client, namespace: str) -> str | None:
-    probe = {
-        "apiVersion": INFERENCE_SERVICE.api_version,
-        "kind": INFERENCE_SERVICE.name,
-        "metadata": {"name": "salver-install-probe", "namespace": namespace},
-        "spec": {"predictor": {"sklearn": {"storageUri": "s3://models/probe"}}},
-    }
+    spec = {"predictor": {"sklearn": {"storageUri": "s3://models/probe"}}}
+    probe = INFERENCE_SERVICE.manifest({"name": "salver-install-probe", "namespace": namespace}, spec=spec)
     try:
         await client.create(INFERENCE_SERVICE, probe, dry_run=True)
     except ApiError as error:

@@ -1,12 +1,13 @@
 """What a service or a graph becomes: its children, and their pods after admission."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from configmap.decoding import ConfigError
 from salver.kinds import parent_kind_of
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.api.status import ServingObject
+from serving.kube.kinds import POD
 from serving.kube.objects import AnyObject, Manifest, key_of
 from serving.kube.shapes import ConfigMap
 from serving.plan.plan import Plan
@@ -33,8 +34,8 @@ _PROBE: Manifest = {
 
 @dataclass
 class Rendering:
-    objects: list[AnyObject] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
+    objects: list[AnyObject]
+    failures: list[str]
 
 
 def plan_parent(parent: ServingObject, view: View) -> Plan:
@@ -63,12 +64,8 @@ def _pod_of(workload: Manifest) -> Manifest:
     template, (namespace, name) = workload["spec"]["template"], key_of(workload)
     knative_only = ("containerConcurrency", "timeoutSeconds", "responseStartTimeoutSeconds")
     spec = {field: value for field, value in template["spec"].items() if field not in knative_only}
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": template.get("metadata", {}) | {"name": name, "namespace": namespace},
-        "spec": spec | {"containers": list(map(_with_probe_defaults, spec.get("containers", ())))},
-    }
+    spec["containers"] = list(map(_with_probe_defaults, spec.get("containers", ())))
+    return POD.manifest(template.get("metadata", {}) | {"name": name, "namespace": namespace}, spec=spec)
 
 
 def _with_probe_defaults(container: Manifest) -> Manifest:

@@ -12,7 +12,7 @@ from salver.preview.admission import admit, is_config_map, known_kind, misnamed_
 from salver.preview.findings import Finding
 from serving.api.problems import Problem
 from serving.api.status import ServingObject
-from serving.kube.objects import AnyKind, AnyObject, Key, Manifest, key_of
+from serving.kube.objects import AnyKind, AnyObject, Manifest, Reference, key_of
 from serving.trained_model.api import TRAINED_MODEL
 from serving.view import ClusterInfo, StaticView
 
@@ -42,12 +42,12 @@ class OfflineCluster:
     admitted: list[Admitted] = field(default_factory=list)
     """Those from the files under review, in their order."""
     findings: list[Finding] = field(default_factory=list)
-    refused: set[tuple[AnyKind, Key]] = field(default_factory=set)
+    refused: set[Reference] = field(default_factory=set)
 
     def store(self, obj: Manifest) -> None:
         self.objects.setdefault((obj["kind"], key_of(obj).namespace), {})[key_of(obj).name] = obj
 
-    def named(self, kind: AnyKind, namespace: str = "") -> dict[str, Manifest]:
+    def named(self, kind: AnyKind, namespace: str) -> dict[str, Manifest]:
         return self.objects.get((kind.name, namespace), {})
 
     def view(self) -> StaticView:
@@ -70,7 +70,7 @@ def apply_offline(documents: Sequence[Document], existing: Sequence[Document], n
             cluster.store(as_sent(stock, None))
     for document in existing:
         _apply(cluster, document, namespace, reviewed=False)
-    first: dict[tuple[AnyKind, Key], int] = {}
+    first: dict[Reference, int] = {}
     for document in documents:
         if admitted := _apply(cluster, document, namespace, reviewed=True):
             index = first.setdefault((admitted.kind, key_of(admitted.object)), len(cluster.admitted))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import cast
 
 from graph.api import INFERENCE_GRAPH
@@ -16,7 +17,7 @@ from salver.preview.snapshot import LiveView, Snapshot
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME
 from serving.api.status import ServingObject
 from serving.kube.fetching import run_fetching
-from serving.kube.objects import AnyKind, Key, Manifest, annotations_of, key_of, labels_of
+from serving.kube.objects import AnyKind, Key, Manifest, Reference, annotations_of, key_of, labels_of
 from serving.trained_model.api import TRAINED_MODEL
 from serving.view import StaticView
 
@@ -37,8 +38,8 @@ class Proposal:
         self._snapshot = snapshot
         self._namespace = namespace
         self._cluster_info = snapshot.cluster_info
-        self._proposed: dict[tuple[AnyKind, Key], Manifest] = {}
-        self._effects: dict[tuple[AnyKind, Key], Effect] = {}
+        self._proposed: dict[Reference, Manifest] = {}
+        self._effects: dict[Reference, Effect] = {}
 
     async def effects_of(self, documents: Sequence[Document]) -> list[Effect]:
         # The ConfigMap goes first, since it decides how the rest is admitted.
@@ -50,17 +51,12 @@ class Proposal:
 
         proposed = StaticView(self._cluster_info, self._proposed.values())
         for (kind, key), stored in (await self._affected()).items():
-            children = await self._compare(
-                stored, cast(ServingObject, self._proposed.get((kind, key)) or stored), proposed
-            )
+            new = cast(ServingObject, self._proposed.get((kind, key)) or stored)
+            before, after = LiveView(self._snapshot, key.namespace), LiveView(self._snapshot, key.namespace, proposed)
+            children = await run_fetching(partial(compare_versions, stored, before, new, after))
             if children.changes or (kind, key) in self._effects:
                 self._effects.setdefault((kind, key), Effect(kind, key)).children = children
         return list(self._effects.values())
-
-    async def _compare(self, old: ServingObject | None, new: ServingObject, proposed: StaticView) -> Outcome:
-        namespace = key_of(new).namespace
-        before, after = LiveView(self._snapshot, namespace), LiveView(self._snapshot, namespace, proposed)
-        return await run_fetching(lambda: compare_versions(old, before, new, after))
 
     async def _admit(self, kind: AnyKind, document: Document) -> None:
         sent = as_sent(document.object, self._namespace if kind.namespaced else None)
@@ -91,7 +87,7 @@ class Proposal:
         }
         return list(peers.values())
 
-    async def _affected(self) -> dict[tuple[AnyKind, Key], ServingObject | None]:
+    async def _affected(self) -> dict[Reference, ServingObject | None]:
         """The services and graphs in the files, and the stored ones that may read anything else that is."""
         affected = {(kind, key): await self._snapshot.get(kind, key) for kind, key in self._proposed if kind in PARENTS}
         scopes = set()

@@ -58,10 +58,8 @@ def _check_service(admitted: Admitted, view: View) -> Iterator[Problem]:
         return
     path, predictor, fix = f"spec.{failure.component}", service.spec.predictor, ""
     if failure.canary:
-        path, predictor = (
-            f"spec.canary[{service.spec.canary.index(failure.canary)}].predictor",
-            failure.canary.predictor,
-        )
+        path = f"spec.canary[{service.spec.canary.index(failure.canary)}].predictor"
+        predictor = failure.canary.predictor
     if "Runtime" in failure.error.reason and (model := predictor.model):
         stored = (*view.in_namespace(SERVING_RUNTIME, service.namespace), *view.in_namespace(CLUSTER_SERVING_RUNTIME))
         runtimes = list(map(ServingRuntime.parse, stored))

@@ -1,12 +1,12 @@
 """A live cluster as planning sees it, read piece by piece with no more rights than the user has."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import cast
+from typing import Self, cast
 
 from configmap.decoding import CONFIG_MAP_NAME
 from salver import manifests
-from salver.preview.offline import MANAGER_NAMESPACE, config_of
+from salver.preview.offline import config_of
 from serving.api.labels import SERVICE_LABEL
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden
@@ -19,27 +19,21 @@ from serving.view import Answer, ClusterInfo, Query, StaticView, View
 class Snapshot:
     """Each kind is listed once, when a plan first needs it. For what the user may not read, `assumed` stands in."""
 
-    def __init__(self, client: Client, cluster_info: ClusterInfo, assumed: Iterable[Manifest], *, whole: bool) -> None:
+    def __init__(self, client: Client, cluster_info: ClusterInfo, assumed: Sequence[Manifest], *, whole: bool) -> None:
         self.cluster_info = cluster_info
         self.unseen: set[str] = set()
         self._client = client
         self._whole = whole
-        self._assumed = tuple(assumed)
+        self._assumed = assumed
         self.objects = Fetched(self._get)
         self._lists = Fetched(self._list)
         self._plurals = Fetched(self._discover)
 
     @classmethod
     async def take(
-        cls,
-        client: Client,
-        manager_namespace: str = MANAGER_NAMESPACE,
-        assumed: Iterable[Manifest] | None = None,
-        *,
-        whole: bool = False,
-    ) -> "Snapshot":
-        """With `whole`, a kind is listed across all namespaces at once. `assumed` defaults to the stock runtimes."""
-        assumed = manifests.runtimes() if assumed is None else list(assumed)
+        cls, client: Client, manager_namespace: str, assumed: Sequence[Manifest] = (), *, whole: bool = False
+    ) -> Self:
+        """With `whole`, a kind is listed across all namespaces at once."""
         key, lack = Key(manager_namespace, CONFIG_MAP_NAME), "there is none"
         try:
             found = await client.get(CONFIG_MAP, key)
