@@ -19,7 +19,7 @@ def command(arguments: tuple[str, ...]) -> None:
       salver kubectl get inferenceservices
     """
     home = Home.current()
-    wait_until_running(home, lambda _step: None)
+    wait_until_running(home)
     kubectl = CLUSTER.fetch() / "kubectl"
     own_files = {"KUBECONFIG": str(home.kubeconfig), "KUBECACHEDIR": str(home.run / "kubectl")}
     os.execve(kubectl, [kubectl.name, *arguments], os.environ | own_files)

@@ -12,6 +12,7 @@ from salver.local.home import Home
 from salver.local.resources import find, pod_label, title_of
 from salver.local.terminal import run_locally
 from serving.api.conditions import Condition
+from serving.diagnosis.containers import observed_containers
 from serving.kube.client import Client, path_of
 from serving.kube.errors import ApiError
 from serving.kube.kinds import POD
@@ -51,21 +52,15 @@ def command(
         selector = "=".join(pod_label(resource))
 
         async def runs() -> list[_Run]:
-            found = (
-                run
-                for pod in await client.list(POD, key_of(resource).namespace, selector)
-                for run in _runs(pod, previous)
-            )
-            return [run for run in found if container in (None, run.container)]
+            pods = await client.list(POD, key_of(resource).namespace, selector)
+            return [run for pod in pods for run in _runs(pod, previous) if container in (None, run.container)]
 
         if follow:
             following: dict[_Run, asyncio.Task[None]] = {}
             while True:
-                following |= {
-                    run: asyncio.create_task(_print(client, run, params))
-                    for run in await runs()
-                    if run not in following
-                }
+                for run in await runs():
+                    if run not in following:
+                        following[run] = asyncio.create_task(_print(client, run, params))
                 await asyncio.sleep(1)
         if not (found := await runs()):
             cause = Condition.of(resource, "Ready").message
@@ -80,9 +75,9 @@ def command(
 
 
 def _runs(pod: Pod, previous: bool) -> Iterator[_Run]:
-    for status in (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())):
-        if status.get("lastState") or ("waiting" not in status["state"] and not previous):
-            yield _Run(key_of(pod), status["name"], status["restartCount"])
+    for container in observed_containers(pod):
+        if container.status.get("lastState") or ("waiting" not in container.status["state"] and not previous):
+            yield _Run(key_of(pod), container.name, container.status["restartCount"])
 
 
 async def _print(client: Client, run: _Run, params: dict[str, str]) -> None:

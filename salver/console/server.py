@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import web
@@ -59,11 +60,11 @@ async def _report_failures(request: web.Request, handler: Handler) -> web.Stream
         raise web.HTTPBadGateway(text=str(error)) from error
 
 
+@dataclass(frozen=True)
 class _Routes:
-    def __init__(self, client: Client, namespace: str | None, feed: Feed) -> None:
-        self._client = client
-        self._namespace = namespace
-        self._feed = feed
+    client: Client
+    namespace: str | None
+    feed: Feed
 
     async def page(self, request: web.Request) -> web.StreamResponse:
         return web.FileResponse(_STATIC / "index.html")
@@ -72,16 +73,16 @@ class _Routes:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         with suppress(ConnectionError):  # The page was closed.
-            async for document in self._feed.follow():
+            async for document in self.feed.follow():
                 await response.write(b"data: " + document + b"\n\n")
         return response
 
     async def why(self, request: web.Request) -> web.StreamResponse:
-        facts = await gather_facts(self._client, await self._resource(request))
+        facts = await gather_facts(self.client, await self._resource(request))
         return web.json_response(explain(facts).to_json())
 
     async def sample(self, request: web.Request) -> web.StreamResponse:
-        return web.json_response(await sample_request(self._client, await self._resource(request)))
+        return web.json_response(await sample_request(self.client, await self._resource(request)))
 
     async def predict(self, request: web.Request) -> web.StreamResponse:
         # A form cannot send this type, and a script on another site may not without asking first.
@@ -90,12 +91,12 @@ class _Routes:
         path = request.query.get("path", "/")
         if not path.startswith("/") or {".", ".."} & set(path.split("/")):
             raise web.HTTPBadRequest(text="The path must start with / and have no . or .. in it.")
-        return web.json_response(await predict(self._client, await self._resource(request), path, await request.read()))
+        return web.json_response(await predict(self.client, await self._resource(request), path, await request.read()))
 
     async def _resource(self, request: web.Request) -> ServingObject:
         match = request.match_info
         kind = next((kind for kind in KINDS if kind.name == match["kind"]), None)
         key = Key(match["namespace"], match["name"])
-        if kind and self._namespace in (None, key.namespace) and (resource := await self._client.get(kind, key)):
+        if kind and self.namespace in (None, key.namespace) and (resource := await self.client.get(kind, key)):
             return resource
         raise web.HTTPNotFound(text=f"There is no {match['kind']} {key} here.")

@@ -77,7 +77,7 @@ class _Applier:
                     return f"the local cluster has no kind {obj['kind']} in {obj['apiVersion']}"
                 return await self._write(kind, obj)
             except ApiError as error:
-                return f"{title_of(_named(obj))} was refused: {error}"
+                return f"{title_of(obj)} was refused: {error}"
 
     async def _write(self, kind: Kind[Manifest], obj: Manifest) -> Manifest:
         # An object saved by `kubectl get` would otherwise insist on being that very version.
@@ -107,9 +107,3 @@ class _Applier:
             with contextlib.suppress(ValueError):
                 self._kinds |= {(api_version, kind.name): kind for kind in await self._client.discover(api_version)}
         return self._kinds.get(identity)
-
-
-def _named(obj: Manifest) -> Manifest:
-    return obj | {
-        "metadata": obj["metadata"] | {"name": obj["metadata"].get("name") or obj["metadata"]["generateName"]}
-    }

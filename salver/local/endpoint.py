@@ -43,9 +43,8 @@ def with_port(resource: ServingObject, gateway_port: int | None) -> ServingObjec
     url = urlsplit((resource.get("status") or {}).get("url") or "")
     if gateway_port is None or url.netloc.rpartition(".")[2] != "localhost":
         return resource
-    return resource | {
-        "status": resource["status"] | {"url": url._replace(netloc=f"{url.netloc}:{gateway_port}").geturl()}
-    }
+    url = url._replace(netloc=f"{url.netloc}:{gateway_port}")
+    return resource | {"status": resource["status"] | {"url": url.geturl()}}
 
 
 async def locate(client: Client, resource: ServingObject, home: Home) -> Endpoint | None:
@@ -95,13 +94,8 @@ def curl_line(resource: ServingObject, endpoint: Endpoint) -> str:
     """A prediction if the resource has a sample request. Otherwise a request for its health, which needs no data."""
     words = ["curl", *(("-H", f"Host: {endpoint.host}") if endpoint.host else ())]
     if sample := annotations_of(resource).get(SAMPLE_REQUEST, "").strip():
-        words += [
-            endpoint.url + request_path(resource, sample.encode()),
-            "-H",
-            "Content-Type: application/json",
-            "-d",
-            sample,
-        ]
+        url = endpoint.url + request_path(resource, sample.encode())
+        words += [url, "-H", "Content-Type: application/json", "-d", sample]
     elif INFERENCE_GRAPH.describes(resource):
         words += ["-i", f"{endpoint.url}/readyz"]
     elif "modelFormat" in (server := _server(resource)) and not server.keys() & {"storageUri", "storage"}:

@@ -4,7 +4,6 @@ import fcntl
 import os
 import secrets
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
@@ -60,45 +59,25 @@ def loopback_url(port: int) -> str:
     return f"http://{LOOPBACK}:{port}"
 
 
-@dataclass(frozen=True)
 class Home:
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.kubeconfig = root / "kubeconfig"
+        self.control_plane = root / "control-plane"
+        self.logs = root / "logs"
+        self.run = root / "run"
+        """Emptied at each start."""
+        self.routed = self.run / "routed.json"
+        """The generation of each VirtualService that the gateway has loaded, by uid."""
+        self.lock = root / "lock"
+        """Held by the supervisor while it lives, which a stale process id could not show."""
+        self._settings = root / "cluster.json"
+        self._run_state = self.run / "report.json"
 
     @classmethod
     def current(cls) -> Self:
         state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
         return cls(Path(os.environ.get("SALVER_HOME") or state / "salver").expanduser().resolve())
-
-    @property
-    def kubeconfig(self) -> Path:
-        return self.root / "kubeconfig"
-
-    @property
-    def control_plane(self) -> Path:
-        return self.root / "control-plane"
-
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
-    @property
-    def run(self) -> Path:
-        """Emptied at each start."""
-        return self.root / "run"
-
-    @property
-    def routed(self) -> Path:
-        """The generation of each VirtualService that the gateway has loaded, by uid."""
-        return self.run / "routed.json"
-
-    @property
-    def lock(self) -> Path:
-        """Held by the supervisor while it lives, which a stale process id could not show."""
-        return self.root / "lock"
-
-    @property
-    def _settings(self) -> Path:
-        return self.root / "cluster.json"
 
     @property
     def exists(self) -> bool:
@@ -139,12 +118,12 @@ class Home:
 
     def run_state(self) -> RunState | None:
         try:
-            return msgspec.json.decode((self.run / "report.json").read_bytes(), type=RunState)
+            return msgspec.json.decode(self._run_state.read_bytes(), type=RunState)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
     def publish(self, run: RunState) -> None:
-        write_atomically(self.run / "report.json", msgspec.json.encode(run))
+        write_atomically(self._run_state, msgspec.json.encode(run))
 
     def is_running(self) -> bool:
         try:

@@ -21,15 +21,15 @@ _CUSTOMARY_PORT = 8080
 _STOP_SECONDS = 30
 
 
-def start(home: Home, port: int | None) -> bool:
-    """Start the supervisor unless it is running, and say whether this call did. It does not wait for the cluster."""
+def start(home: Home, port: int | None) -> None:
+    """Start the supervisor unless it is running. It does not wait for the cluster."""
     home.create()
     with home.lock.open("a") as lock:
         while not _take(lock):
             if home.is_running() and (run := home.run_state()) and run.phase in ("starting", "running"):
                 if port not in (None, current := home.settings().gateway_port):
                     raise LocalError(f"the cluster is running on port {current}. To move it, run `salver down` first.")
-                return False
+                return
             time.sleep(0.05)
 
         settings = home.settings()
@@ -52,15 +52,14 @@ def start(home: Home, port: int | None) -> bool:
                 start_new_session=True,
             )
         home.publish(RunState(supervisor.pid, step="Starting the cluster"))
-    return True
 
 
-def wait_until_running(home: Home, on_step: Callable[[str], object]) -> RunState:
+def wait_until_running(home: Home, on_step: Callable[[str], object] = lambda _step: None) -> None:
     while True:
         require_alive(home)
         if run := home.run_state():
             if run.phase == "running":
-                return run
+                return
             on_step(run.step)
         time.sleep(0.03)
 

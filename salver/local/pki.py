@@ -3,7 +3,6 @@
 import datetime
 import ipaddress
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography import x509
@@ -15,19 +14,13 @@ from serving.certificates import Issued, issue, pem_of
 _LIFETIME = datetime.timedelta(days=3650)
 
 
-@dataclass(frozen=True)
 class KeyPair:
     """A folder with `tls.crt` and `tls.key`, which is also what the manager's certificate flag expects."""
 
-    folder: Path
-
-    @property
-    def certificate(self) -> Path:
-        return self.folder / "tls.crt"
-
-    @property
-    def key(self) -> Path:
-        return self.folder / "tls.key"
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.certificate = folder / "tls.crt"
+        self.key = folder / "tls.key"
 
 
 class Pki:

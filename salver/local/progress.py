@@ -9,26 +9,13 @@ from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE, is_stopped
 from serving.api.status import ModelStatus, ServingObject
 from serving.diagnosis.deployments import is_complete
-from serving.diagnosis.pods import (
-    FATAL,
-    diagnose_pod,
-    is_live,
-    setup_failure,
-)
-from serving.kube.objects import (
-    annotations_of,
-    is_controlled_by,
-    is_ready,
-    key_of,
-    labels_of,
-    true_condition,
-)
+from serving.diagnosis.pods import FATAL, diagnose_pod, is_live, setup_failure
+from serving.kube.objects import annotations_of, is_controlled_by, is_ready, key_of, labels_of, true_condition
 from serving.kube.shapes import Deployment, Pod
 from serving.scale_to_zero.records import ACTIVATOR_PODS
 from serving.trained_model.api import TRAINED_MODEL
 
 _FATAL = {*FATAL, "Unschedulable"}
-_MODEL_WAITS = {"Loading", "Asking", "InferenceServiceNotReady"}
 
 
 class State(Enum):
@@ -37,6 +24,9 @@ class State(Enum):
     IDLE = "idle"
     """Not done, and nothing of its own is under way. It may be waiting for another resource, or for ever."""
     FAILED = "failed"
+
+
+_MODEL_WAITS = {"Loading": State.WORKING, "Asking": State.IDLE, "InferenceServiceNotReady": State.IDLE}
 
 
 class Progress(NamedTuple):
@@ -68,7 +58,7 @@ def progress_of(resource: ServingObject, deployments: Sequence[Deployment], pods
     current = model.get("transitionStatus") == "UpToDate" or not INFERENCE_SERVICE.describes(resource)
     if is_ready(resource) and current and all(_rolled_out(deployment, pods) for deployment in own):
         return Progress(State.DONE)
-    return _pods_progress([pod for pod in pods if not is_ready(pod)], message)
+    return _pods_progress(pods, message)
 
 
 def activators_ready(deployments: Sequence[Deployment], pods: Sequence[Pod]) -> bool:
@@ -80,18 +70,15 @@ def activators_ready(deployments: Sequence[Deployment], pods: Sequence[Pod]) -> 
 
 def _model_progress(model: ServingObject, ready: Condition, pods: Sequence[Pod]) -> Progress:
     if ready.status == "False":
-        reason, message = ready.reason, ready.message
-        state = State.FAILED if reason not in _MODEL_WAITS else State.WORKING if reason == "Loading" else State.IDLE
-        return Progress(state, message)
+        return Progress(_MODEL_WAITS.get(ready.reason, State.FAILED), ready.message)
     # With no pods its parent has been scaled to zero, and will load it on waking.
     if is_ready(model) and (not pods or (true_condition(model, "Loaded") and any(map(is_ready, pods)))):
         return Progress(State.DONE)
-    message = Condition.of(model, "Loaded").message
-    return _pods_progress([pod for pod in pods if not is_ready(pod)], message)
+    return _pods_progress(pods, Condition.of(model, "Loaded").message)
 
 
-def _pods_progress(unready: Sequence[Pod], message: str) -> Progress:
-    diagnoses = [(diagnose_pod(pod), pod) for pod in unready]
+def _pods_progress(pods: Sequence[Pod], message: str) -> Progress:
+    diagnoses = [(diagnose_pod(pod), pod) for pod in pods if not is_ready(pod)]
     for diagnosis, pod in diagnoses:
         if diagnosis.reason not in _FATAL and not setup_failure(pod):
             return Progress(State.WORKING, diagnosis.message)

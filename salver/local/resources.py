@@ -17,8 +17,9 @@ _SHORT_NAMES = {name: kind for kind in KINDS for name in RESOURCES[kind].type.sh
 
 
 def title_of(resource: AnyObject) -> str:
-    namespace, name = key_of(resource)
-    return f"{resource['kind']} {name}" + (f" in {namespace}" if namespace not in ("", "default") else "")
+    metadata = resource["metadata"]
+    namespace, name = metadata.get("namespace") or "default", metadata.get("name") or metadata["generateName"]
+    return f"{resource['kind']} {name}" + (f" in {namespace}" if namespace != "default" else "")
 
 
 def host_of(resource: ServingObject) -> Key:

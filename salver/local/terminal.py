@@ -3,21 +3,18 @@
 import contextlib
 import sys
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TypeVar
 
 import click
 
-from salver.connection import run_connected
+from salver.connection import Result, run_connected
 from salver.local.home import Home
 from salver.local.lifecycle import wait_until_running
 from serving.kube.client import Client
 
-Result = TypeVar("Result")
-
 
 def run_locally(home: Home, work: Callable[[Client], Awaitable[Result]]) -> Result:
     """Raises LocalError if the cluster is not running, and waits for one that is starting."""
-    wait_until_running(home, lambda _step: None)
+    wait_until_running(home)
     return run_connected(str(home.kubeconfig), None, work, field_manager="salver-up")
 
 

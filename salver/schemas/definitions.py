@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from collections.abc import Container
 from datetime import datetime
 from enum import Enum
 from functools import cache
@@ -17,7 +18,7 @@ from serving.api.base import Core, Resource, Schema, Struct
 from serving.kube.objects import Manifest
 
 _SCALARS = {str: "string", int: "integer", bool: "boolean", float: "number", datetime: "string"}
-_STRING_MAP = {"type": "object", "additionalProperties": {"type": "string"}}
+STRING_MAP = {"type": "object", "additionalProperties": {"type": "string"}}
 
 
 class Definitions:
@@ -28,7 +29,7 @@ class Definitions:
 
     def resource(self, resource: type[Resource]) -> Manifest:
         """The schema of a whole object, less `apiVersion`, `kind` and `metadata`."""
-        schema = self._own(resource, skip=set(Resource.model_fields))
+        schema = self._own(resource, skip=Resource.model_fields)
         # Go clients write `status: {}` even for a kind that has nothing to report.
         schema["properties"].setdefault("status", {"type": "object"})
         return schema
@@ -68,10 +69,10 @@ class Definitions:
             self.schemas[name] = (own or self._core)(annotation)
         return {"$ref": f"#/definitions/{name}"}
 
-    def _own(self, struct: type[Struct], skip: set[str] | None = None) -> Manifest:
+    def _own(self, struct: type[Struct], skip: Container[str] = ()) -> Manifest:
         properties, required = {}, []
         for name, field in struct.model_fields.items():
-            if name in (skip or ()):
+            if name in skip:
                 continue
             description = field.description or _attribute_docstrings(struct).get(name)
             properties[field.alias] = _described(self._of(field.annotation, *field.metadata), description)
@@ -99,7 +100,7 @@ class Definitions:
         """A Kubernetes type, without descriptions: they would make the CRDs ten times as large."""
         type_name = model.__name__
         if type_name == "V1ObjectMeta":
-            return _object({"labels": dict(_STRING_MAP), "annotations": dict(_STRING_MAP)}, [])
+            return _object({"labels": dict(STRING_MAP), "annotations": dict(STRING_MAP)}, [])
         properties, required = {}, []
         for attribute, field in model.model_fields.items():
             name = field.serialization_alias or field.alias or attribute

@@ -2,20 +2,19 @@
 
 import json
 
-from salver.schemas.definitions import Definitions
+from salver.schemas.definitions import STRING_MAP, Definitions
 from serving.api.base import Resource
 from serving.kube.objects import AnyKind, Manifest
 
 _STRING = {"type": "string"}
-_STRING_MAP = {"type": "object", "additionalProperties": _STRING}
 _METADATA = {
     "type": "object",
     "properties": {
         "name": _STRING,
         "generateName": _STRING,
         "namespace": _STRING,
-        "labels": _STRING_MAP,
-        "annotations": _STRING_MAP,
+        "labels": STRING_MAP,
+        "annotations": STRING_MAP,
         "finalizers": {"type": "array", "items": _STRING},
         "ownerReferences": {"type": "array", "items": {"type": "object"}},
         "uid": _STRING,

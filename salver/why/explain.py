@@ -49,8 +49,7 @@ def _up_to_the_break(links: Iterable[Link]) -> Iterator[Link]:
 
 
 def _service(facts: Facts) -> Iterator[Link]:
-    spec = facts.resource.get("spec") or {}
-    components = [name for name in ("predictor", "transformer", "explainer") if spec.get(name)]
+    components = [name for name in ("predictor", "transformer", "explainer") if facts.spec.get(name)]
     yield controller_link(facts)
     yield _runtime(facts)
     yield from workload_links(facts, {name: f"{name.capitalize()}Ready" for name in components})
@@ -72,17 +71,15 @@ def _runtime(facts: Facts) -> Link:
         return holds("runtime", f"ServingRuntime {name}.")
     if name := facts.status.get("clusterServingRuntimeName"):
         return holds("runtime", f"ClusterServingRuntime {name}.")
-    predictor = (facts.resource.get("spec") or {}).get("predictor") or {}
+    predictor = facts.spec.get("predictor") or {}
     if predictor.get("containers") and not predictor.get("model"):
         return holds("runtime", "Its own container needs none.")
     return not_reached("runtime")
 
 
 def _graph(facts: Facts) -> Iterator[Link]:
-    names = InferenceGraph.parse(facts.resource).spec.service_names
-    steps = most_telling(_dependency("steps", name, facts) for name in names) or holds("steps", "It names no service.")
     yield controller_link(facts)
-    yield holds("steps", f"Ready: {', '.join(names)}.") if names and _all_ready(names, facts) else steps
+    yield _steps(facts)
     yield from (link for link in workload_links(facts, {None: "RouterReady"}) if link.name != "download")
     yield route_link(facts, "IngressReady")
 
@@ -94,7 +91,7 @@ def _other_parent(facts: Facts) -> Iterator[Link]:
 
 def _model(facts: Facts) -> Iterator[Link]:
     yield controller_link(facts)
-    yield _dependency("parent", (facts.resource.get("spec") or {}).get("inferenceService", ""), facts)
+    yield _dependency("parent", facts.spec.get("inferenceService", ""), facts)
     yield _requirement(
         "multi-model", facts, "IsMMSPredictor", "Its parent takes models.", "Its parent takes no models."
     )
@@ -145,5 +142,9 @@ def _dependency(link: str, name: str, facts: Facts) -> Link:
     return Link(link, state, f"InferenceService {name} is not Ready.", behind=behind)
 
 
-def _all_ready(names: list[str], facts: Facts) -> bool:
-    return all((service := facts.related.get(name)) and service.is_ready for name in names)
+def _steps(facts: Facts) -> Link:
+    names = InferenceGraph.parse(facts.resource).spec.service_names
+    links = [_dependency("steps", name, facts) for name in names]
+    if links and all(link.state is State.HOLDS for link in links):
+        return holds("steps", f"Ready: {', '.join(names)}.")
+    return most_telling(links) or holds("steps", "It names no service.")

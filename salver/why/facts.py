@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from salver.why.chain import Evidence
 from serving.api.conditions import Condition
 from serving.api.status import InferenceServiceStatus, ServingObject
-from serving.kube.objects import Manifest, condition_of, key_of
+from serving.kube.objects import Manifest, key_of
 from serving.kube.shapes import Deployment, Pod
 
 
@@ -36,6 +36,10 @@ class Facts:
         return key_of(self.resource).namespace
 
     @property
+    def spec(self) -> Manifest:
+        return self.resource.get("spec") or {}
+
+    @property
     def status(self) -> InferenceServiceStatus:
         return self.resource.get("status") or {}
 
@@ -46,9 +50,6 @@ class Facts:
     def condition(self, type_: str) -> Condition:
         """A condition that is absent is Unknown, with no reason."""
         return Condition.of(self.resource, type_)
-
-    def has_condition(self, type_: str) -> bool:
-        return condition_of(self.resource, type_) is not None
 
     def condition_evidence(self, type_: str) -> Iterator[Evidence]:
         condition = self.condition(type_)

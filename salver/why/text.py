@@ -24,17 +24,13 @@ _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def format_chain(chain: Chain, *, terminal: bool) -> str:
     """Anything but a terminal gets whole lines, which are easier to search."""
-    console = Console(force_terminal=terminal, width=None if terminal else _UNWRAPPED)
-    with console.capture() as capture:
-        console.print(show_chain(chain))
-    return "\n".join(line.rstrip() for line in capture.get().splitlines())
-
-
-def show_chain(chain: Chain) -> RenderableType:
     parts = list(_chain(chain))
     if chain.unseen:
         parts += ["", _plain(f"Could not read: {', '.join(chain.unseen)}.", "yellow")]
-    return Group(*parts)
+    console = Console(force_terminal=terminal, width=None if terminal else _UNWRAPPED)
+    with console.capture() as capture:
+        console.print(Group(*parts))
+    return "\n".join(line.rstrip() for line in capture.get().splitlines())
 
 
 def _chain(chain: Chain) -> Iterator[RenderableType]:

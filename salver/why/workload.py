@@ -7,7 +7,7 @@ from salver.why.facts import Facts
 from salver.why.pods import missing_object, over_pods
 from serving.api.conditions import Condition
 from serving.api.inference_service import STOP_ANNOTATION, is_stopped
-from serving.kube.objects import annotations_of, key_of, labels_of
+from serving.kube.objects import annotations_of, condition_of, is_observed, is_terminating, key_of, labels_of
 from serving.render.deployment import template_hash
 
 _POD_LINKS = ("scheduling", "secrets", "image", "download", "load", "probes")
@@ -17,9 +17,8 @@ _PREMATURE = ("WaitingForComponents", "Blocked", "Stopped", "ingress not created
 
 
 def controller_link(facts: Facts) -> Link:
-    metadata = facts.resource["metadata"]
-    if metadata.get("deletionTimestamp"):
-        evidence = [Evidence("Finalizers", ", ".join(metadata.get("finalizers") or ()))]
+    if is_terminating(facts.resource):
+        evidence = [Evidence("Finalizers", ", ".join(facts.resource["metadata"].get("finalizers") or ()))]
         return waiting("controller", "It is being deleted.", evidence, _CHECK_MANAGER)
     if is_stopped(annotations_of(facts.resource)):
         command = (
@@ -28,7 +27,8 @@ def controller_link(facts: Facts) -> Link:
         return broken("controller", f"It is stopped by the annotation {STOP_ANNOTATION}.", fix=f"Run `{command}`.")
     if not facts.status.get("conditions"):
         return waiting("controller", "The manager has not reported on it.", fix=_CHECK_MANAGER)
-    if _is_behind(facts):
+    # KServe's manager reports a child's generation, so only Salver's can be held to the resource's own.
+    if any(map(template_hash, facts.deployments or ())) and not is_observed(facts.resource):
         return waiting("controller", "The manager has not reported on the latest edit.", fix=_CHECK_MANAGER)
     mode = facts.status.get("deploymentMode")
     return holds("controller", f"Reconciled in {mode} mode." if mode else "Reconciled.")
@@ -43,7 +43,7 @@ def workload_links(facts: Facts, conditions: Mapping[str | None, str]) -> Iterat
 
 def route_link(facts: Facts, type_: str) -> Link:
     condition = facts.condition(type_)
-    if condition.is_true or (facts.is_ready and not facts.has_condition(type_)):
+    if condition.is_true or (facts.is_ready and not condition_of(facts.resource, type_)):
         return holds("route", facts.status.get("url") or "")
     # A route is not made until what is behind it is ready.
     if not condition.reason or condition.reason.endswith(_PREMATURE):
@@ -59,14 +59,6 @@ def reported(name: str, summary: str, facts: Facts, type_: str) -> Link:
         fix = "Install what the message names, or stop asking for it."
         return broken(name, "It needs a CRD that the cluster does not have.", evidence, fix)
     return (broken if condition.status == "False" else waiting)(name, summary, evidence)
-
-
-def _is_behind(facts: Facts) -> bool:
-    """KServe's manager reports a child's generation, so only Salver's can be held to the resource's own."""
-    is_salvers = any(template_hash(deployment) for deployment in facts.deployments or ())
-    return is_salvers and bool(
-        facts.status.get("observedGeneration", 0) < facts.resource["metadata"].get("generation", 0)
-    )
 
 
 def _workload(facts: Facts, conditions: Mapping[str | None, str]) -> Link:

@@ -1,6 +1,7 @@
 """As much of Istio's API as the gateway reads. The CRDs check nothing, so any valid Istio object is accepted."""
 
 from serving.integrations.istio import ISTIO_GATEWAY, VIRTUAL_SERVICE
+from serving.kube.kinds import CUSTOM_RESOURCE_DEFINITION
 from serving.kube.objects import AnyKind, Key, Manifest
 
 GATEWAY_KEY = Key("kserve", "salver-gateway")
@@ -15,12 +16,8 @@ def istio_crds() -> list[Manifest]:
 
 
 def istio_gateway() -> Manifest:
-    return {
-        "apiVersion": ISTIO_GATEWAY.api_version,
-        "kind": ISTIO_GATEWAY.name,
-        "metadata": GATEWAY_KEY._asdict(),
-        "spec": {"servers": [{"hosts": ["*"], "port": {"name": "http", "number": 80, "protocol": "HTTP"}}]},
-    }
+    server = {"hosts": ["*"], "port": {"name": "http", "number": 80, "protocol": "HTTP"}}
+    return ISTIO_GATEWAY.manifest(GATEWAY_KEY._asdict(), spec={"servers": [server]})
 
 
 def _crd(kind: AnyKind, short_name: str, columns: list[Manifest]) -> Manifest:
@@ -34,14 +31,10 @@ def _crd(kind: AnyKind, short_name: str, columns: list[Manifest]) -> Manifest:
             {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
         ],
     }
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": str(kind)},
-        "spec": {
-            "group": kind.group,
-            "scope": "Namespaced",
-            "names": {"kind": kind.name, "plural": kind.plural, "shortNames": [short_name]},
-            "versions": [{"name": name, "storage": name == "v1beta1", **version} for name in ("v1", "v1beta1")],
-        },
+    spec = {
+        "group": kind.group,
+        "scope": "Namespaced",
+        "names": {"kind": kind.name, "plural": kind.plural, "shortNames": [short_name]},
+        "versions": [{"name": name, "storage": name == "v1beta1", **version} for name in ("v1", "v1beta1")],
     }
+    return CUSTOM_RESOURCE_DEFINITION.manifest({"name": str(kind)}, spec=spec)

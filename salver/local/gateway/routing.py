@@ -133,10 +133,8 @@ class _Routing:
         elif "uri" in rewrite:
             # Istio replaces what was matched: the prefix, or else the whole path.
             prefix = (match.get("uri") or {"prefix": "/"}).get("prefix")
-            regex, replacement = (
-                "^.*$" if prefix is None else f"^{re.escape(prefix)}",
-                rewrite["uri"].replace("$", "$$"),
-            )
+            regex = "^.*$" if prefix is None else f"^{re.escape(prefix)}"
+            replacement = rewrite["uri"].replace("$", "$$")
         else:
             return []
         return [self._put("middlewares", name, {"replacePathRegex": {"regex": str(regex), "replacement": replacement}})]

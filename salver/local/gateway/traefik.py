@@ -1,6 +1,7 @@
 """Traefik's command line, its configuration file, and how to tell that it has read that file."""
 
 import asyncio
+import contextlib
 import hashlib
 import itertools
 import json
@@ -11,7 +12,7 @@ from pathlib import Path
 import aiohttp
 
 from salver.local.gateway.routing import EXTERNAL
-from salver.local.home import loopback_url, write_atomically
+from salver.local.home import loopback_url
 from salver.local.ports import LOOPBACK
 from serving.integrations.istio import MESH
 from serving.kube.objects import Manifest
@@ -70,21 +71,16 @@ class Traefik:
         http = routing | {"routers": routing.get("routers", {}) | {"loaded": witness}}
         text = _MISREAD.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps({"http": http}, ensure_ascii=False))
         scratch = self.folder / "routing.yaml"
-        write_atomically(scratch, text.encode())
+        scratch.write_bytes(text.encode())
         scratch.replace(self._watched / scratch.name)
 
         for attempt in itertools.count():
-            if await self._serves(path, session):
-                return
+            with contextlib.suppress(aiohttp.ClientError):
+                async with session.get(loopback_url(self.admin_port) + path) as response:
+                    if response.status == _NOOP_STATUS:
+                        return
             await asyncio.sleep(doubling(attempt // 3, 0.005, 0.2))
 
     @property
     def _watched(self) -> Path:
         return self.folder / "dynamic"
-
-    async def _serves(self, path: str, session: aiohttp.ClientSession) -> bool:
-        try:
-            async with session.get(loopback_url(self.admin_port) + path) as response:
-                return response.status == _NOOP_STATUS
-        except aiohttp.ClientError:
-            return False
