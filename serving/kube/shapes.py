@@ -1,6 +1,6 @@
 """The fields that Salver reads of Kubernetes' own objects. These types cost nothing at run time, and check nothing."""
 
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from serving.kube.objects import Manifest, Metadata, Object, StoredCondition
 
@@ -55,7 +55,9 @@ class ContainerStatus(TypedDict, total=False):
 
 class PodStatus(TypedDict, total=False):
     phase: str
+    hostIP: str
     podIP: str
+    startTime: str
     conditions: list[StoredCondition]
     initContainerStatuses: list[ContainerStatus]
     containerStatuses: list[ContainerStatus]
@@ -66,13 +68,19 @@ class Placement(TypedDict, total=False):
     schedulingGates: list[dict[str, str]]
 
 
+RestartPolicy = Literal["Always", "OnFailure", "Never"]
+
+
 class PodSpec(Placement, total=False):
     containers: list[Manifest]
     initContainers: list[Manifest]
     volumes: list[Manifest]
     hostNetwork: bool
+    readinessGates: list[dict[str, str]]
+    restartPolicy: RestartPolicy
     schedulerName: str
     serviceAccountName: str
+    terminationGracePeriodSeconds: int
 
 
 class PodState(Object, total=False):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from salver.local.ports import LOOPBACK
-from serving.kube.objects import AnyObject, Key, key_of, labels_of
+from serving.kube.objects import Key, key_of, labels_of
 from serving.kube.shapes import Pod, Service, ServicePort, ServiceSpec
 from serving.scale_to_zero.endpoints import activator_backends, is_activated
 
@@ -28,7 +28,7 @@ def service_named(host: str, namespace: str) -> Key | None:
     return None
 
 
-def container_port(pod: AnyObject, port: int | str) -> int | None:
+def container_port(pod: Pod, port: int | str) -> int | None:
     """A port of the pod, given by number or by name."""
     if isinstance(port, int):
         return port

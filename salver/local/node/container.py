@@ -21,8 +21,7 @@ from salver.local.node.probes import Prober
 from salver.local.processes import signal_group, spawn, terminate
 from serving.kube.objects import Manifest, format_time
 from serving.kube.rates import doubling
-
-RestartPolicy = Literal["Always", "OnFailure", "Never"]
+from serving.kube.shapes import Pod, RestartPolicy
 
 _LONGEST_BACK_OFF = 60
 
@@ -32,11 +31,11 @@ def timestamp() -> str:
 
 
 @dataclass(frozen=True)
-class Host:
+class PodContext:
     """What a container needs from its pod."""
 
     sandbox: Sandbox
-    pod: Callable[[], Manifest]
+    manifest: Callable[[], Pod]
     pull: Callable[[Manifest, Image], Awaitable[Path]]
     grace: Callable[[], float]
     changed: Callable[[], object]
@@ -44,7 +43,7 @@ class Host:
 
 
 class Container:
-    def __init__(self, spec: Manifest, policy: RestartPolicy, host: Host) -> None:
+    def __init__(self, spec: Manifest, policy: RestartPolicy, pod: PodContext) -> None:
         self.spec = spec
         self.name: str = spec["name"]
         self.policy = policy
@@ -54,7 +53,7 @@ class Container:
         self.ready = False
         self.started = asyncio.Event()
         self.state: Manifest = {"waiting": {"reason": "ContainerCreating"}}
-        self._host = host
+        self._pod = pod
         self._last_state: Manifest = {}
         self._runs = 0
         self._out_of_memory = False
@@ -99,7 +98,7 @@ class Container:
                 delay = doubling(failures - 1, 1, _LONGEST_BACK_OFF)
                 message = f"back-off {delay:g}s restarting failed container={self.name}"
                 self._enter({"waiting": {"reason": "CrashLoopBackOff", "message": message}})
-                self._host.record("Warning", "BackOff", f"Back-off restarting failed container {self.name}")
+                self._pod.record("Warning", "BackOff", f"Back-off restarting failed container {self.name}")
                 await asyncio.sleep(delay)
 
     async def _prepare(self) -> Launch:
@@ -107,13 +106,13 @@ class Container:
         while True:
             try:
                 image = image_of(self.spec)
-                python = await self._host.pull(self.spec, image)
-                return prepare_launch(self.spec, self._host.pod(), image, python, self._host.sandbox)
+                python = await self._pod.pull(self.spec, image)
+                return prepare_launch(self.spec, self._pod.manifest(), image, python, self._pod.sandbox)
             except (CannotStart, OSError) as error:
                 state = {"waiting": {"reason": getattr(error, "reason", CannotStart.reason), "message": str(error)}}
                 if state != self.state:
                     self._enter(state)
-                    self._host.record("Warning", "Failed", str(error))
+                    self._pod.record("Warning", "Failed", str(error))
                 await asyncio.sleep(doubling(attempts, 5, 300) if isinstance(error, CannotPull) else 0.5)
                 attempts += 1
 
@@ -123,7 +122,7 @@ class Container:
         self._out_of_memory = False
         if self.previous_log:
             self.previous_log.discard()
-        log = Log(self._host.sandbox.folder / "logs" / self.name / f"{self._runs}.log")
+        log = Log(self._pod.sandbox.folder / "logs" / self.name / f"{self._runs}.log")
         self.previous_log, self.log = self.log, log
         started_at = timestamp()
         output = await log.open()
@@ -137,8 +136,8 @@ class Container:
 
         self.process = process
         self._enter({"running": {"startedAt": started_at}})
-        self._host.record("Normal", "Started", f"Started container {self.name}")
-        await self._supervise(process, Prober(self._host.pod(), launch))
+        self._pod.record("Normal", "Started", f"Started container {self.name}")
+        await self._supervise(process, Prober(self._pod.manifest(), launch))
 
         code = await process.wait()
         code = 128 - code if code < 0 else code
@@ -153,15 +152,15 @@ class Container:
         try:
             await asyncio.wait((exited, unhealthy), return_when=asyncio.FIRST_COMPLETED)
             if unhealthy.done():
-                self._host.record("Normal", "Killing", f"Container {self.name} {unhealthy.result()}")
+                self._pod.record("Normal", "Killing", f"Container {self.name} {unhealthy.result()}")
         finally:
             unhealthy.cancel()
             self.started.clear()
             self._set_ready(False)
             try:
-                deadline = time.monotonic() + self._host.grace()
+                deadline = time.monotonic() + self._pod.grace()
                 if process.returncode is None and (hook := self.spec.get("lifecycle", {}).get("preStop")):
-                    await prober.attempt(hook, self._host.grace())
+                    await prober.attempt(hook, self._pod.grace())
                 await terminate(process, max(deadline - time.monotonic(), 0.1))
             finally:
                 signal_group(process, signal.SIGKILL)
@@ -208,12 +207,12 @@ class Container:
         return log.tail(80)[-2048:]
 
     def _failure_recorder(self, probe: str) -> Callable[[str], object]:
-        return lambda failure: self._host.record("Warning", "Unhealthy", f"{probe} probe failed: {failure}")
+        return lambda failure: self._pod.record("Warning", "Unhealthy", f"{probe} probe failed: {failure}")
 
     def _enter(self, state: Manifest) -> None:
         self.state = state
-        self._host.changed()
+        self._pod.changed()
 
     def _set_ready(self, ready: bool) -> None:
         self.ready = ready
-        self._host.changed()
+        self._pod.changed()

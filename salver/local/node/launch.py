@@ -14,6 +14,7 @@ from salver.local.node.variables import expand, variables_of
 from salver.local.node.volumes import Volumes
 from salver.local.ports import LOOPBACK
 from serving.kube.objects import Manifest
+from serving.kube.shapes import Pod
 
 _HOOK = Path(__file__).with_name("hook")
 _SOURCE = Path(__file__).resolve().parents[3]
@@ -54,7 +55,7 @@ class Launch:
         return [program or command[0], *command[1:]]
 
 
-def prepare_launch(container: Manifest, pod: Manifest, image: Image, python: Path, sandbox: Sandbox) -> Launch:
+def prepare_launch(container: Manifest, pod: Pod, image: Image, python: Path, sandbox: Sandbox) -> Launch:
     """Raises CannotStart if a ConfigMap or Secret is missing."""
     scratch = sandbox.folder / "containers" / container["name"]
     shutil.rmtree(scratch, ignore_errors=True)

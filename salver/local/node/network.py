@@ -7,19 +7,19 @@ from salver.local.node.errors import CannotPull
 from salver.local.node.images import image_of
 from salver.local.node.probes import PROBES, probed_port
 from salver.local.node.remap import listening_ports
-from serving.kube.objects import Manifest
+from serving.kube.shapes import Pod
 
 # The kserve SDK's HTTP and gRPC ports, which pods use without declaring them.
 _CUSTOMARY = {8080, 8081}
 
 
-def address_of(pod: Manifest) -> str:
+def address_of(pod: Pod) -> str:
     """From the uid, so that clusters on one machine need not agree on who has which."""
     digest = hashlib.sha256(pod["metadata"]["uid"].encode()).digest()
     return "127." + ".".join(str(1 + byte % 254) for byte in digest[:3])
 
 
-def ports_of(pod: Manifest) -> set[int]:
+def ports_of(pod: Pod) -> set[int]:
     """Every port that one of the pod's processes may listen on."""
     ports = set(_CUSTOMARY)
     for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]):

@@ -1,24 +1,24 @@
-"""The node: its object in the API, and a `Pod` for each pod that the scheduler binds to it."""
+"""The node: its object in the API, and a `PodWorker` for each pod that the scheduler binds to it."""
 
 import asyncio
 import contextlib
 import logging
 import platform
 from pathlib import Path
-from typing import cast
 
 from salver.local.gateway.gateway import Gateway
 from salver.local.node.capacity import GENEROUS, NODE_KEY
 from salver.local.node.container import Container, timestamp
 from salver.local.node.environments import Requirements, provide
 from salver.local.node.memory import memory_by_session
-from salver.local.node.pod import Facilities, Pod
+from salver.local.node.pod import NodeContext, PodWorker
 from salver.local.node.volumes import CLAIM, PERSISTENT_VOLUME
 from salver.local.ports import LOOPBACK
 from serving.kube.cluster import Cluster
 from serving.kube.errors import AlreadyExists, Conflict, KubeError
 from serving.kube.kinds import CONFIG_MAP, NODE, POD, SECRET
-from serving.kube.objects import Key, Kind, Manifest, is_terminating, key_of
+from serving.kube.objects import Key, Manifest, is_terminating, key_of
+from serving.kube.shapes import Pod
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +28,12 @@ _MEMORY_SECONDS = 0.5
 class Node:
     def __init__(self, cluster: Cluster, gateway: Gateway, folder: Path) -> None:
         self._cluster = cluster
-        # A kubelet may need any field of a pod.
-        self._manifests = cluster.watch(cast(Kind[Manifest], POD))
+        self._manifests = cluster.watch(POD)
         self._sources = {kind: cluster.watch(kind) for kind in (CONFIG_MAP, SECRET, CLAIM, PERSISTENT_VOLUME)}
-        self._facilities = Facilities(
+        self._context = NodeContext(
             cluster, gateway, folder, lambda kind, key: self._sources[kind].get(key), self._provide
         )
-        self._pods: dict[str, Pod] = {}
+        self._pods: dict[str, PodWorker] = {}
         self._installing: dict[tuple[Requirements, str | None], asyncio.Future[Path]] = {}
         self._tasks = asyncio.TaskGroup()
         self._admitting = asyncio.Event()
@@ -90,17 +89,17 @@ class Node:
         """Cancelling `run` after this gives no container more than `grace` seconds, and starts no other."""
         self._admitting.clear()
         for pod in self._pods.values():
-            pod.leave(grace)
+            pod.terminate(grace)
 
     def container(self, key: Key, name: str) -> Container | None:
         manifest = self._manifests.get(key)
         pod = self._pods.get(manifest["metadata"]["uid"]) if manifest else None
         return pod.containers.get(name) if pod else None
 
-    def _follow(self, old: Manifest | None, new: Manifest | None) -> None:
+    def _follow(self, old: Pod | None, new: Pod | None) -> None:
         uid = new["metadata"]["uid"] if new else None
         if old and old["metadata"]["uid"] != uid and (gone := self._pods.get(old["metadata"]["uid"])):
-            gone.leave(grace=2)
+            gone.terminate(grace=2)
         if not new or not uid or new["spec"].get("nodeName") != NODE_KEY.name or not self._admitting.is_set():
             return
         if uid in self._pods:
@@ -108,7 +107,7 @@ class Node:
         elif is_terminating(new):
             self._tasks.create_task(self._remove(new))
         elif new["status"]["phase"] not in ("Succeeded", "Failed"):
-            self._pods[uid] = Pod(new, self._facilities)
+            self._pods[uid] = PodWorker(new, self._context)
             self._tasks.create_task(self._run_pod(uid))
 
     async def _run_pod(self, uid: str) -> None:
@@ -120,13 +119,13 @@ class Node:
             self._cluster.events.record(
                 pod.manifest, "Warning", "Failed", "The node failed; see its log", component="kubelet"
             )
-            await self._facilities.gateway.set_serving(uid, None)
+            await self._context.gateway.set_serving(uid, None)
             await self._remove(pod.manifest)
         del self._pods[uid]
         if is_terminating(pod.manifest):
             await self._remove(pod.manifest)
 
-    async def _remove(self, manifest: Manifest) -> None:
+    async def _remove(self, manifest: Pod) -> None:
         while True:
             try:
                 with contextlib.suppress(Conflict):

@@ -12,7 +12,7 @@ from typing import Literal
 
 from salver.local.forwarding import forward
 from salver.local.gateway.gateway import Gateway
-from salver.local.node.container import Container, Host, timestamp
+from salver.local.node.container import Container, PodContext, timestamp
 from salver.local.node.environments import PYTHON_ANNOTATION, Requirements
 from salver.local.node.errors import CannotMount, CannotPull
 from salver.local.node.images import Image, image_of
@@ -26,6 +26,7 @@ from serving.kube.cluster import Cluster
 from serving.kube.errors import Conflict, Invalid, KubeError, NotFound
 from serving.kube.kinds import POD
 from serving.kube.objects import Manifest, annotations_of, is_ready, is_terminating, key_of
+from serving.kube.shapes import Pod
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ _DRAIN_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Facilities:
+class NodeContext:
     """What a pod needs from its node."""
 
     cluster: Cluster
@@ -44,15 +45,15 @@ class Facilities:
     provide: Callable[[Requirements, str | None], Awaitable[Path]]
 
 
-class Pod:
-    def __init__(self, manifest: Manifest, node: Facilities) -> None:
+class PodWorker:
+    def __init__(self, manifest: Pod, node: NodeContext) -> None:
         self.manifest = manifest
         self.reported = asyncio.Event()
         """Set once the API server has this run's status, and not one left by an earlier run of the cluster."""
         self._node = node
         self._uid: str = manifest["metadata"]["uid"]
         self._changed = asyncio.Event()
-        self._leaving = asyncio.Event()
+        self._terminating = asyncio.Event()
         self._mounted = asyncio.Event()
         self._mount_failure = ""
         self._grace: float = manifest["spec"].get("terminationGracePeriodSeconds", 30)
@@ -66,30 +67,32 @@ class Pod:
             node.lookup,
             lambda host, port: node.gateway.resolve(host, port, key.namespace),
         )
-        host = Host(self._sandbox, self._with_address, self._pull, lambda: self._grace, self._changed.set, self._record)
+        context = PodContext(
+            self._sandbox, self._with_address, self._pull, lambda: self._grace, self._changed.set, self._record
+        )
         policy = manifest["spec"]["restartPolicy"]
         self._inits = [
-            Container(spec, spec.get("restartPolicy") or ("Never" if policy == "Never" else "OnFailure"), host)
+            Container(spec, spec.get("restartPolicy") or ("Never" if policy == "Never" else "OnFailure"), context)
             for spec in manifest["spec"].get("initContainers", ())
         ]
-        self._mains = [Container(spec, policy, host) for spec in manifest["spec"]["containers"]]
+        self._mains = [Container(spec, policy, context) for spec in manifest["spec"]["containers"]]
         self.containers = {container.name: container for container in (*self._inits, *self._mains)}
 
-    def update(self, manifest: Manifest) -> None:
+    def update(self, manifest: Pod) -> None:
         self.manifest = manifest
         self._changed.set()
         if is_terminating(manifest):
-            self.leave(manifest["metadata"].get("deletionGracePeriodSeconds", 0))
+            self.terminate(manifest["metadata"].get("deletionGracePeriodSeconds", 0))
         else:
             self.refresh_volumes()
 
-    def leave(self, grace: float) -> None:
+    def terminate(self, grace: float) -> None:
         self._grace = min(self._grace, grace)
-        self._leaving.set()
+        self._terminating.set()
         self._changed.set()
 
     def refresh_volumes(self) -> None:
-        if self._leaving.is_set():
+        if self._terminating.is_set():
             return
         try:
             self._sandbox.volumes.refresh(self._with_address())
@@ -103,14 +106,14 @@ class Pod:
         self._changed.set()
 
     async def run(self) -> None:
-        """Until it has been told to leave and its processes are gone."""
+        """Until it has been told to terminate and its processes are gone."""
         self.update(self.manifest)
         try:
             async with asyncio.TaskGroup() as tasks:
                 reporting = tasks.create_task(self._report())
                 ports = [tasks.create_task(self._expose(port)) for port in self._sandbox.ports]
                 running = tasks.create_task(self._run_containers())
-                await self._leaving.wait()
+                await self._terminating.wait()
                 if any(container.process for container in self._mains):
                     await self._node.gateway.set_serving(self._uid, None)
                     await self._node.gateway.settle()
@@ -196,14 +199,14 @@ class Pod:
 
     def _status(self) -> Manifest:
         inits, mains = ([container.status() for container in each] for each in (self._inits, self._mains))
-        if self._leaving.is_set():
+        if self._terminating.is_set():
             mains = [status | {"ready": False} for status in mains]
         if not self._mounted.is_set():
             first = (inits or mains)[0]
             first["state"] = {"waiting": {"reason": "ContainerCreating", "message": self._mount_failure}}
         return pod_status(self.manifest, self._sandbox.ip, inits, mains, timestamp())
 
-    def _with_address(self) -> Manifest:
+    def _with_address(self) -> Pod:
         return self.manifest | {"status": {"podIP": self._sandbox.ip, "hostIP": LOOPBACK}}
 
     def _record(self, type_: Literal["Normal", "Warning"], reason: str, message: str) -> None:

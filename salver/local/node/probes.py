@@ -13,20 +13,21 @@ from salver.local.node.launch import Launch
 from salver.local.ports import LOOPBACK
 from salver.local.processes import spawn, terminate
 from serving.kube.objects import Manifest
+from serving.kube.shapes import Pod
 
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 _EAGER_SECONDS = 0.05
 
 
-def probed_port(action: Manifest, pod: Manifest) -> int | None:
+def probed_port(action: Manifest, pod: Pod) -> int | None:
     target = action.get("httpGet") or action.get("tcpSocket") or action.get("grpc")
     return container_port(pod, target["port"]) if target else None
 
 
 @dataclass(frozen=True)
 class Prober:
-    pod: Manifest
+    pod: Pod
     launch: Launch
 
     async def until_passing(self, probe: Manifest, on_failure: Callable[[str], object], *, give_up: bool) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from configmap.quantity import parse_quantity
 from salver.local.node.errors import CannotStart
 from serving.kube.kinds import CONFIG_MAP, SECRET
-from serving.kube.objects import AnyKind, Key, Manifest
+from serving.kube.objects import AnyKind, AnyObject, Key, Manifest
 
 Lookup = Callable[[AnyKind, Key], Manifest | None]
 
@@ -29,7 +29,7 @@ def contents_of(kind: AnyKind, reference: Manifest, namespace: str, lookup: Look
     }
 
 
-def field_value(selector: Manifest, pod: Manifest, container: Manifest | None = None) -> str:
+def field_value(selector: Manifest, pod: AnyObject, container: Manifest | None = None) -> str:
     """What the `fieldRef` or `resourceFieldRef` in `selector` stands for."""
     if resource := selector.get("resourceFieldRef"):
         named = (each for each in pod["spec"]["containers"] if each["name"] == resource.get("containerName"))

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from salver.local.ports import LOOPBACK
 from serving.kube.objects import Manifest, condition_of, true_condition
+from serving.kube.shapes import Pod
 
 
-def pod_status(pod: Manifest, ip: str, inits: Sequence[Manifest], mains: Sequence[Manifest], now: str) -> Manifest:
+def pod_status(pod: Pod, ip: str, inits: Sequence[Manifest], mains: Sequence[Manifest], now: str) -> Manifest:
     """The part that a kubelet writes. A condition that has not changed keeps the time that it has in `pod`."""
     sidecars = {each["name"] for each in pod["spec"].get("initContainers", ()) if each.get("restartPolicy") == "Always"}
     inits = [each if each["name"] in sidecars else each | {"ready": _exit_code(each) == 0} for each in inits]

@@ -8,6 +8,7 @@ from salver.local.node.errors import CannotStart
 from salver.local.node.sources import Lookup, contents_of, field_value
 from serving.kube.kinds import CONFIG_MAP, SECRET
 from serving.kube.objects import Manifest, key_of
+from serving.kube.shapes import Pod
 
 _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
 
@@ -17,7 +18,7 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
     return _REFERENCE.sub(lambda found: "$" if found[1] is None else variables.get(found[1], found[0]), text)
 
 
-def variables_of(container: Manifest, pod: Manifest, lookup: Lookup) -> dict[str, str]:
+def variables_of(container: Manifest, pod: Pod, lookup: Lookup) -> dict[str, str]:
     namespace = key_of(pod).namespace
     variables: dict[str, str] = {}
     for source in container.get("envFrom", ()):
@@ -32,7 +33,7 @@ def variables_of(container: Manifest, pod: Manifest, lookup: Lookup) -> dict[str
     return variables
 
 
-def _value_from(source: Manifest, container: Manifest, pod: Manifest, lookup: Lookup) -> str | None:
+def _value_from(source: Manifest, container: Manifest, pod: Pod, lookup: Lookup) -> str | None:
     if "fieldRef" in source or "resourceFieldRef" in source:
         return field_value(source, pod, container)
     kind, reference = (

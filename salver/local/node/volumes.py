@@ -10,6 +10,7 @@ from salver.local.node.sources import Lookup, contents_of, field_value
 from salver.local.node.variables import expand
 from serving.kube.kinds import CONFIG_MAP, SECRET
 from serving.kube.objects import Key, Kind, Manifest, key_of
+from serving.kube.shapes import Pod
 
 CLAIM: Kind[Manifest] = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 PERSISTENT_VOLUME: Kind[Manifest] = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
@@ -25,7 +26,7 @@ class Volumes:
         self._paths: dict[str, Path] = {}
         self._written: dict[str, dict[str, tuple[bytes, int]]] = {}
 
-    def refresh(self, pod: Manifest) -> None:
+    def refresh(self, pod: Pod) -> None:
         """Create the volumes, or bring their files up to date. One that fails does not hold the others back."""
         failures = []
         for volume in pod["spec"].get("volumes", ()):
@@ -48,7 +49,7 @@ class Volumes:
             mounts["/" + mount["mountPath"].strip("/")] = path
         return mounts
 
-    def _set_up(self, volume: Manifest, pod: Manifest) -> Path:
+    def _set_up(self, volume: Manifest, pod: Pod) -> Path:
         (source,) = volume.keys() - {"name"}
         if source == "hostPath":
             return _host_path(volume[source])
@@ -70,7 +71,7 @@ class Volumes:
             raise CannotStart(f'claim "{key.name}" must be bound to a hostPath or local PersistentVolume')
         return _host_path(on_disk)
 
-    def _files(self, volume: Manifest, source: str, pod: Manifest) -> dict[str, tuple[bytes, int]]:
+    def _files(self, volume: Manifest, source: str, pod: Pod) -> dict[str, tuple[bytes, int]]:
         """Contents and mode, by path."""
         default_mode = volume[source].get("defaultMode", 0o644)
         files = {}
