@@ -49,26 +49,26 @@ def command(
     names = named_files(filenames, arguments)
     if fix and "-" in names:
         raise click.UsageError("--fix rewrites files, so it cannot take standard input.")
-    reading, known = _Reading(), _Reading()
-    reading.read(names, recursive=recursive, fix=fix)
+    given, known = _Files(), _Files()
+    given.read(names, recursive=recursive, fix=fix)
     known.read(existing, recursive=recursive)
-    if not reading.documents and not reading.findings:
-        reading.findings.append(Finding.of_error(FileError(Position(", ".join(names)), "has no objects")))
+    if not given.documents and not given.findings:
+        given.findings.append(Finding.of_error(FileError(Position(", ".join(names)), "has no objects")))
 
-    cluster = apply_offline(reading.documents, known.documents, namespace or "default")
-    legacy = [Finding.of(each, block.problem) for each in reading.documents for block in legacy_blocks(each)]
-    findings = [*reading.findings, *known.findings, *cluster.findings, *check_references(cluster), *legacy]
+    cluster = apply_offline(given.documents, known.documents, namespace or "default")
+    legacy = [Finding.of(each, block.problem) for each in given.documents for block in legacy_blocks(each)]
+    findings = [*given.findings, *known.findings, *cluster.findings, *check_references(cluster), *legacy]
     findings.sort(key=lambda finding: finding.position)
     warnings = sum(finding.problem.warning for finding in findings)
     errors = len(findings) - warnings
-    checked = sum(bool(known_kind(each.object) or misnamed_kind(each.object)) for each in reading.documents)
-    skipped = len(reading.documents) - checked
+    checked = sum(bool(known_kind(each.object) or misnamed_kind(each.object)) for each in given.documents)
+    skipped = len(given.documents) - checked
 
     if output == "json":
-        totals = {"valid": not errors, "checked": checked, "skipped": skipped, "fixed": reading.fixed}
+        totals = {"valid": not errors, "checked": checked, "skipped": skipped, "fixed": given.fixed}
         echo_json(totals | {"findings": [finding.to_json() for finding in findings]})
     else:
-        for name, count in reading.fixed.items():
+        for name, count in given.fixed.items():
             click.echo(f"{name}: rewrote {counted(count, 'legacy block')}")
         echo_findings(findings)
         others = f" Skipped {skipped} of other kinds." if skipped else ""
@@ -79,7 +79,7 @@ def command(
 
 
 @dataclass
-class _Reading:
+class _Files:
     """A file that cannot be read is a finding like any other, and does not hide those of the next file."""
 
     documents: list[Document] = field(default_factory=list)

@@ -22,8 +22,8 @@ async def refuse_other_sites(request: web.Request, handler: Handler) -> web.Stre
         raise web.HTTPForbidden(text="The console answers only to 127.0.0.1 and localhost.\n")
     foreign = request.headers.get("Origin", f"http://{host}").lower() != f"http://{host}"
     # Browsers leave Origin off an image or a link, and say here where it came from. A link to the page is welcome.
-    borrowed = request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none") and request.path != "/"
-    if foreign or borrowed:
+    cross_site = request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none") and request.path != "/"
+    if foreign or cross_site:
         raise web.HTTPForbidden(text="The console answers only its own page.\n")
     return await handler(request)
 

@@ -15,7 +15,7 @@ from serving.trained_model.api import ALLOCATED_LABEL
 from serving.trained_model.model_config import memory_limit
 
 # Ready is False while these last, and yet nothing is wrong.
-_ON_ITS_WAY = (DOWNLOADING, "Starting", "Loading", "MinimumReplicasUnavailable", "SchedulingGated")
+_IN_PROGRESS = (DOWNLOADING, "Starting", "Loading", "MinimumReplicasUnavailable", "SchedulingGated")
 
 
 def overview(
@@ -72,7 +72,7 @@ def _state(resource: ServingObject) -> str:
         return "stopped"
     if ready.is_true:
         return "ok"
-    return "waiting" if ready.status == "Unknown" or ready.reason in _ON_ITS_WAY else "broken"
+    return "waiting" if ready.status == "Unknown" or ready.reason in _IN_PROGRESS else "broken"
 
 
 def _service(manifest: ServingObject, models: Sequence[Manifest]) -> Manifest:

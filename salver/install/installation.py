@@ -92,12 +92,12 @@ async def carry_out(client: Client, installation: Installation, deadline: waitin
     for obj in installation.apply:
         try:
             if obj["metadata"]["name"] == MANAGER and installation.over_kserve:
-                await _claim(client, obj)
+                await _take_ownership(client, obj)
             applied = await client.apply(kind_of(obj), obj)
         except ApiError as error:
             raise InstallError(f"{describe(obj)} was refused: {error}") from error
         if installation.ca_bundle:
-            await _share_authority(client, applied, installation.ca_bundle)
+            await _copy_ca_bundle(client, applied, installation.ca_bundle)
         if kinds.CUSTOM_RESOURCE_DEFINITION.describes(obj):
             await deadline.until_clear(partial(waiting.crd_obstacle, client, obj["metadata"]["name"]))
     if installation.config_edits:
@@ -128,7 +128,7 @@ def _installed_options(namespace: str, manager: Deployment | None) -> Options:
     return Options(namespace, registry, single_namespace=CONFINED in container.get("args", ()))
 
 
-async def _claim(client: Client, deployment: Manifest) -> None:
+async def _take_ownership(client: Client, deployment: Manifest) -> None:
     """Become the owner of all of KServe's Deployment, so that the apply removes its metrics proxy and its command."""
     while live := await client.get(kinds.DEPLOYMENT, key_of(deployment)):
         # The Deployment controller's entry is for the status subresource, and is left alone.
@@ -145,7 +145,7 @@ async def _claim(client: Client, deployment: Manifest) -> None:
         return
 
 
-async def _share_authority(client: Client, obj: Manifest, ca_bundle: str) -> None:
+async def _copy_ca_bundle(client: Client, obj: Manifest, ca_bundle: str) -> None:
     """An added webhook is served with the same certificate as the others, whose issuer may not know of it.
 
     This is a patch, since the next apply would remove what this one had set.

@@ -39,7 +39,7 @@ from serving.plan.rollout import ROLLED_OUT
 from serving.scale_to_zero.restore import restore_services
 from serving.view import View
 
-SET_ASIDE = "_salver"
+_SAVED_KEY = "_salver"
 """Where the `salver` key's settings are kept. Both managers ignore a key that they do not know."""
 
 # With these reasons, the spec asks for a revision that is known to be bad, or not known to be good.
@@ -53,7 +53,7 @@ class Revert:
     """The `salver` key."""
     kserve: list[Manifest] | None
     """What `salver install` replaced, if it did."""
-    unsettled: list[ServingObject]
+    mid_rollout: list[ServingObject]
     sleeping: list[Key]
     impacts: list[Impact]
 
@@ -66,12 +66,12 @@ class Revert:
         return discovery.is_salver(self.manager) and is_serving(self.manager)
 
     def lines(self) -> Iterator[str]:
-        for service in self.unsettled:
+        for service in self.mid_rollout:
             yield f"{describe(service)}: its new revision gets all the traffic. {_rollout_of(service).message}"
         if self.sleeping:
             yield f"These keep at least one pod from now on: {some_of(self.sleeping)}."
         if self.settings is not None:
-            yield f"The `salver` key of {CONFIG_MAP_NAME} is renamed `{SET_ASIDE}`, so its routing and hardening end."
+            yield f"The `salver` key of {CONFIG_MAP_NAME} is renamed `{_SAVED_KEY}`, so its routing and hardening end."
         yield from impact_lines(self.impacts)
         if marked := [describe(each.parent) for each in self.impacts if _has_our_settings(each.parent)]:
             yield f"But KServe copies `{OWN_PREFIX}` annotations into pod templates, so it will restart these"
@@ -87,12 +87,12 @@ async def prepare(client: Client, namespace: str | None) -> Revert:
         manager,
         (await _config_data(client, namespace)).get("salver"),
         await read_backup(client, namespace),
-        await _unsettled(client) if discovery.is_salver(manager) else [],
+        await _mid_rollout(client) if discovery.is_salver(manager) else [],
         await scaled_to_zero.behind_activator(client),
         await for_each_parent(await _as_on_kserve(client, namespace), impact_on),
     )
     # With no manager there is no webhook either, so the user could not mend the spec if we insisted.
-    if revert.salver_runs and (unfit := [each for each in revert.unsettled if _rollout_of(each).reason in _UNPROVEN]):
+    if revert.salver_runs and (unfit := [each for each in revert.mid_rollout if _rollout_of(each).reason in _UNPROVEN]):
         causes = "".join(f"\n  {describe(each)}: {_rollout_of(each).message}" for each in unfit)
         raise InstallError(
             f"KServe would give these revisions all the traffic. Apply the last good spec first:{causes}"
@@ -102,11 +102,11 @@ async def prepare(client: Client, namespace: str | None) -> Revert:
 
 async def carry_out(client: Client, revert: Revert, deadline: Deadline, say: Say) -> None:
     if revert.salver_runs:
-        for service in revert.unsettled:
+        for service in revert.mid_rollout:
             await _promote(client, key_of(service))
         await deadline.until_clear(partial(_rollout_obstacle, client))
     if revert.settings is not None:
-        renamed = {"salver": None, SET_ASIDE: revert.settings}
+        renamed = {"salver": None, _SAVED_KEY: revert.settings}
         await client.patch(kinds.CONFIG_MAP, Key(revert.namespace, CONFIG_MAP_NAME), {"data": renamed})
     if revert.salver_runs:
         await deadline.until_clear(partial(scaled_to_zero.wake_obstacle, client))
@@ -182,7 +182,7 @@ def _rollout_of(service: ServingObject) -> Condition:
     return Condition.of(service, ROLLED_OUT)
 
 
-async def _unsettled(client: Client) -> list[ServingObject]:
+async def _mid_rollout(client: Client) -> list[ServingObject]:
     """The services that run two revisions, or one that is not the spec's."""
     services = await discovery.list_if_served(client, INFERENCE_SERVICE)
     in_place = ("MultiNode", "Updating")
@@ -197,5 +197,5 @@ async def _promote(client: Client, key: Key) -> None:
 
 
 async def _rollout_obstacle(client: Client) -> str | None:
-    names = [key_of(service) for service in await _unsettled(client)]
+    names = [key_of(service) for service in await _mid_rollout(client)]
     return f"the promotion of {some_of(names)} is under way" if names else None

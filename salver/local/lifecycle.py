@@ -17,7 +17,7 @@ from salver.local.home import Home, RunState, Settings
 from salver.local.ports import free_port, is_free
 from salver.local.processes import MARKER, sweep
 
-_CUSTOMARY_PORT = 8080
+_DEFAULT_PORT = 8080
 _STOP_SECONDS = 30
 
 
@@ -25,7 +25,7 @@ def start(home: Home, port: int | None) -> None:
     """Start the supervisor unless it is running. It does not wait for the cluster."""
     home.create()
     with home.lock.open("a") as lock:
-        while not _take(lock):
+        while not _try_lock(lock):
             if home.is_running() and (run := home.run_state()) and run.phase in ("starting", "running"):
                 if port not in (None, current := home.settings().gateway_port):
                     raise LocalError(f"the cluster is running on port {current}. To move it, run `salver down` first.")
@@ -100,7 +100,7 @@ def stop(home: Home) -> bool:
     return was_running
 
 
-def _take(lock: IO[str]) -> bool:
+def _try_lock(lock: IO[str]) -> bool:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -118,6 +118,6 @@ def _choose_ports(settings: Settings, wanted: int | None) -> None:
     def keep(port: int) -> int:
         return port if port and is_free(port) else free_port()
 
-    settings.gateway_port = wanted or keep(settings.gateway_port or _CUSTOMARY_PORT)
+    settings.gateway_port = wanted or keep(settings.gateway_port or _DEFAULT_PORT)
     settings.api_port = keep(settings.api_port)
     settings.files_port = keep(settings.files_port)

@@ -40,21 +40,21 @@ class Change:
 
 
 @dataclass
-class Outcome:
+class ChildChanges:
     changes: list[Change] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     """Why some children cannot be rendered. Those that are live would be left running."""
 
 
-def compare_with_live(parent: ServingObject, view: View) -> Outcome:
+def compare_with_live(parent: ServingObject, view: View) -> ChildChanges:
     """What the controller would do now to the children of a stored service or graph."""
     kind, plan = parent_kind_of(parent), plan_parent(parent, view)
     changes = (_from_live(view.get(kind.kind_of(child), key_of(child)), child) for child in plan.children)
     deletions = (Change(dict(child), None) for child in kind.unwanted(plan, parent, view))
-    return Outcome([*filter(None, changes), *deletions], plan.failures)
+    return ChildChanges([*filter(None, changes), *deletions], plan.failures)
 
 
-def compare_versions(old: ServingObject | None, old_view: View, new: ServingObject, new_view: View) -> Outcome:
+def compare_versions(old: ServingObject | None, old_view: View, new: ServingObject, new_view: View) -> ChildChanges:
     """What an edit would do. Both sides are rendered, so no default or guessed setting shows as a change."""
     kind = parent_kind_of(new)
     before = _by_name(kind, plan_parent(old, old_view)) if old else {}
@@ -72,7 +72,7 @@ def compare_versions(old: ServingObject | None, old_view: View, new: ServingObje
     # A live child that neither side renders is not this edit's doing, unless the old side has only been keeping it.
     gone = before | ({} if before else live)
     changes += [Change(child, None) for name, child in gone.items() if name not in after and name not in plan.kept]
-    return Outcome(list(filter(None, changes)), plan.failures)
+    return ChildChanges(list(filter(None, changes)), plan.failures)
 
 
 def between(before: Manifest, after: Manifest) -> Change | None:

@@ -10,7 +10,7 @@ from salver.files.documents import Document
 from salver.kinds import PARENTS
 from salver.preview.admission import SUPPORTING_KINDS, admit, is_config_map, known_kind, misnamed_kind
 from salver.preview.applying import LAST_APPLIED, as_applied
-from salver.preview.changes import Change, Outcome, between, compare_versions
+from salver.preview.changes import Change, ChildChanges, between, compare_versions
 from salver.preview.findings import Finding
 from salver.preview.offline import as_sent, config_of
 from salver.preview.snapshot import LiveView, Snapshot
@@ -29,7 +29,7 @@ class Effect:
     kind: AnyKind
     key: Key
     own: Change | None = None
-    children: Outcome = field(default_factory=Outcome)
+    children: ChildChanges = field(default_factory=ChildChanges)
 
 
 class Proposal:

@@ -12,7 +12,7 @@ class State(StrEnum):
 
     BROKEN = "broken"
     WAITING = "waiting"
-    HOLDS = "ok"
+    OK = "ok"
     UNSEEN = "unseen"
     NOT_REACHED = "not-reached"
 
@@ -47,7 +47,7 @@ class Chain:
     @property
     def culprit(self) -> Link | None:
         """The first broken link, or failing that the first one that is still being waited for."""
-        link = most_telling(self.links)
+        link = worst(self.links)
         return link if link and link.state in (State.BROKEN, State.WAITING) else None
 
     @property
@@ -69,13 +69,13 @@ class Chain:
         }
 
 
-def most_telling(links: Iterable[Link]) -> Link | None:
+def worst(links: Iterable[Link]) -> Link | None:
     order = list(State)
     return min(links, key=lambda link: order.index(link.state), default=None)
 
 
-def holds(name: str, summary: str) -> Link:
-    return Link(name, State.HOLDS, summary)
+def ok(name: str, summary: str) -> Link:
+    return Link(name, State.OK, summary)
 
 
 def not_reached(name: str) -> Link:

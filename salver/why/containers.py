@@ -10,18 +10,18 @@ from serving.kube.shapes import Pod
 @dataclass(frozen=True)
 class Container(ObservedContainer):
     spec: Manifest
-    prepares: bool
+    must_finish: bool
     """It must finish before the server starts: an init container that is not a sidecar."""
 
     @property
-    def is_fine(self) -> bool:
-        if self.prepares:
+    def is_healthy(self) -> bool:
+        if self.must_finish:
             return self.status.get("state", {}).get("terminated", {}).get("exitCode") == 0
         return bool(self.status.get("ready"))
 
     @property
     def has_failed(self) -> bool:
-        return not self.is_fine and (bool(self.last_exit) or self.is_crash_looping)
+        return not self.is_healthy and (bool(self.last_exit) or self.is_crash_looping)
 
     @property
     def memory_limit(self) -> str | None:

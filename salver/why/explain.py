@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from graph.api import INFERENCE_GRAPH, InferenceGraph
 from salver.why.advice import DOWNLOAD, LOAD, advise
-from salver.why.chain import Chain, Evidence, Link, State, broken, holds, most_telling, not_reached, waiting
+from salver.why.chain import Chain, Evidence, Link, State, broken, not_reached, ok, waiting, worst
 from salver.why.facts import Facts
 from salver.why.workload import controller_link, reported, route_link, workload_links
 from serving.api.inference_service import INFERENCE_SERVICE
@@ -31,7 +31,7 @@ def explain(facts: Facts) -> Chain:
         facts.namespace,
         facts.name,
         facts.is_ready,
-        tuple(_up_to_the_break(links_of.get(kind, _other_parent)(facts))),
+        tuple(_skip_after_first_broken(links_of.get(kind, _other_parent)(facts))),
         tuple(facts.unseen),
     )
     if chain.ready or chain.culprit:
@@ -40,7 +40,7 @@ def explain(facts: Facts) -> Chain:
     return replace(chain, links=(*chain.links, reported("status", "The manager reports it not Ready.", facts, "Ready")))
 
 
-def _up_to_the_break(links: Iterable[Link]) -> Iterator[Link]:
+def _skip_after_first_broken(links: Iterable[Link]) -> Iterator[Link]:
     """Trouble beyond the first broken link is most likely its consequence."""
     is_broken = False
     for link in links:
@@ -68,12 +68,12 @@ def _runtime(facts: Facts) -> Link:
         evidence = [Evidence(f"Model status ({reason})", failure.get("message", ""))]
         return broken("runtime", "No runtime can serve the model.", evidence, _RUNTIME_FIXES[reason])
     if name := facts.status.get("servingRuntimeName"):
-        return holds("runtime", f"ServingRuntime {name}.")
+        return ok("runtime", f"ServingRuntime {name}.")
     if name := facts.status.get("clusterServingRuntimeName"):
-        return holds("runtime", f"ClusterServingRuntime {name}.")
+        return ok("runtime", f"ClusterServingRuntime {name}.")
     predictor = facts.spec.get("predictor") or {}
     if predictor.get("containers") and not predictor.get("model"):
-        return holds("runtime", "Its own container needs none.")
+        return ok("runtime", "Its own container needs none.")
     return not_reached("runtime")
 
 
@@ -99,15 +99,15 @@ def _model(facts: Facts) -> Iterator[Link]:
         "memory", facts, "MemoryResourceAvailable", "It fits.", "It does not fit in its parent's memory."
     )
     yield from _loading(facts)
-    yield holds("route", facts.status.get("url") or "") if facts.is_ready else not_reached("route")
+    yield ok("route", facts.status.get("url") or "") if facts.is_ready else not_reached("route")
 
 
 def _loading(facts: Facts) -> tuple[Link, Link]:
     loaded = facts.condition("Loaded")
     evidence = list(facts.condition_evidence("Loaded"))
-    downloaded = holds("download", "Done.")
+    downloaded = ok("download", "Done.")
     if loaded.is_true:
-        return downloaded, holds("load", loaded.message)
+        return downloaded, ok("load", loaded.message)
     match loaded.reason:
         case "DownloadFailed":
             fix = advise(DOWNLOAD, loaded.message)
@@ -125,7 +125,7 @@ def _loading(facts: Facts) -> tuple[Link, Link]:
 def _requirement(name: str, facts: Facts, type_: str, met: str, unmet: str) -> Link:
     if facts.condition(type_).status == "Unknown":
         return not_reached(name)
-    return holds(name, met) if facts.condition(type_).is_true else reported(name, unmet, facts, type_)
+    return ok(name, met) if facts.condition(type_).is_true else reported(name, unmet, facts, type_)
 
 
 def _dependency(link: str, name: str, facts: Facts) -> Link:
@@ -136,7 +136,7 @@ def _dependency(link: str, name: str, facts: Facts) -> Link:
         fix = f"Create it in namespace {facts.namespace}, or correct the name."
         return broken(link, f"InferenceService {name} does not exist.", fix=fix)
     if service.is_ready:
-        return holds(link, f"InferenceService {name} is Ready.")
+        return ok(link, f"InferenceService {name} is Ready.")
     behind = explain(service)
     state = behind.culprit.state if behind.culprit else State.WAITING
     return Link(link, state, f"InferenceService {name} is not Ready.", behind=behind)
@@ -145,6 +145,6 @@ def _dependency(link: str, name: str, facts: Facts) -> Link:
 def _steps(facts: Facts) -> Link:
     names = InferenceGraph.parse(facts.resource).spec.service_names
     links = [_dependency("steps", name, facts) for name in names]
-    if links and all(link.state is State.HOLDS for link in links):
-        return holds("steps", f"Ready: {', '.join(names)}.")
-    return most_telling(links) or holds("steps", "It names no service.")
+    if links and all(link.state is State.OK for link in links):
+        return ok("steps", f"Ready: {', '.join(names)}.")
+    return worst(links) or ok("steps", "It names no service.")

@@ -51,9 +51,9 @@ class _Reader:
         if pods is not None:
             pods = sorted(filter(is_live, pods), key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
             pods.sort(key=is_ready)
-        suspects = _one_of_each_kind(pod for pod in pods or () if not is_ready(pod))
+        unready = _one_per_template(pod for pod in pods or () if not is_ready(pod))
         events, logs, absent_secrets = await asyncio.gather(
-            self._events(suspects), self._logs(suspects), self._absent_secrets(suspects)
+            self._events(unready), self._logs(unready), self._absent_secrets(unready)
         )
         return Facts(resource, deployments, pods, events, logs, absent_secrets, related, sorted(self.unseen))
 
@@ -79,7 +79,7 @@ class _Reader:
 
     async def _logs(self, pods: Sequence[Pod]) -> dict[tuple[str, str], str]:
         wanted = [(key_of(pod).name, each) for pod in pods for each in containers_of(pod)]
-        wanted = [(pod, each) for pod, each in wanted if each.has_started and not each.is_fine]
+        wanted = [(pod, each) for pod, each in wanted if each.has_started and not each.is_healthy]
         tails = await asyncio.gather(*(self._log(pod, each) for pod, each in wanted))
         return {(pod, each.name): tail for (pod, each), tail in zip(wanted, tails, strict=True)}
 
@@ -99,7 +99,7 @@ class _Reader:
 
     async def _absent_secrets(self, pods: Sequence[Pod]) -> dict[str, list[str]]:
         """Only where a download fails, since a ServiceAccount may list Secrets that nothing needs."""
-        failing = [pod for pod in pods if any(each.prepares and each.has_failed for each in containers_of(pod))]
+        failing = [pod for pod in pods if any(each.must_finish and each.has_failed for each in containers_of(pod))]
         absent = {}
         for name in {pod["spec"].get("serviceAccountName") or "default" for pod in failing}:
             account = await self._if_allowed(SERVICE_ACCOUNT, self._client.get(SERVICE_ACCOUNT, self._key(name)))
@@ -131,7 +131,7 @@ class _Reader:
         return Key(self._namespace, name)
 
 
-def _one_of_each_kind(pods: Iterable[Pod]) -> list[Pod]:
+def _one_per_template(pods: Iterable[Pod]) -> list[Pod]:
     """Replicas fail alike, so the first of each template speaks for the rest."""
     first: dict[tuple[str | None, ...], Pod] = {}
     for pod in pods:

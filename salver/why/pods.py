@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from salver.why.advice import DOWNLOAD, LOAD, SCHEDULING, Advice, advise
-from salver.why.chain import Evidence, Link, State, broken, holds, most_telling, not_reached, waiting
+from salver.why.chain import Evidence, Link, State, broken, not_reached, ok, waiting, worst
 from salver.why.containers import Container, containers_of
 from salver.why.facts import Facts
 from serving.api.containers import INITIALIZER_CONTAINER
@@ -22,11 +22,11 @@ _ABSENT = re.compile(r'(?i)\b(secret|configmap)s? "?([a-z0-9.-]+)(?:" not found|
 _KINDS = {"secret": "Secret", "configmap": "ConfigMap"}
 
 
-def over_pods(name: str, facts: Facts) -> Link:
+def worst_pod_link(name: str, facts: Facts) -> Link:
     """The link for the pod that fares worst at it."""
     if facts.pods is None:
         return Link(name, State.UNSEEN, "Pods may not be read.")
-    return most_telling(_STAGES[name](pod, facts) for pod in facts.pods) or not_reached(name)
+    return worst(_STAGES[name](pod, facts) for pod in facts.pods) or not_reached(name)
 
 
 def missing_object(name: str, report: Evidence, namespace: str) -> Link | None:
@@ -41,7 +41,7 @@ def _quota(pod: Pod, facts: Facts) -> Link:
     gates = [gate["name"] for gate in pod["spec"].get("schedulingGates") or ()]
     queue = labels_of(pod).get(QUEUE_LABEL)
     if not gates:
-        return holds("quota", f"Admitted by queue {queue}." if queue else "Nothing holds the pods back.")
+        return ok("quota", f"Admitted by queue {queue}." if queue else "Nothing holds the pods back.")
     evidence = [*facts.condition_evidence("Admitted"), Evidence(f"Scheduling gates of {_title(pod)}", ", ".join(gates))]
     if queue:
         fix = f"Wait, free some quota, or raise it. `kubectl describe localqueue {queue}` shows what is in use."
@@ -51,7 +51,7 @@ def _quota(pod: Pod, facts: Facts) -> Link:
 
 def _scheduling(pod: Pod, facts: Facts) -> Link:
     if node := pod["spec"].get("nodeName"):
-        return holds("scheduling", f"On node {node}.")
+        return ok("scheduling", f"On node {node}.")
     if pod["spec"].get("schedulingGates"):
         return not_reached("scheduling")
     if (refusal := unscheduled(pod)) is None:
@@ -81,7 +81,7 @@ def _secrets(pod: Pod, facts: Facts) -> Link:
         )
     account = pod["spec"].get("serviceAccountName") or "default"
     absent = facts.absent_secrets.get(account)
-    if absent and any(each.prepares and each.has_failed for each in containers):
+    if absent and any(each.must_finish and each.has_failed for each in containers):
         return broken(
             "secrets",
             f"Secret {absent[0]} does not exist, so the download has no credentials.",
@@ -89,7 +89,7 @@ def _secrets(pod: Pod, facts: Facts) -> Link:
             f"Create Secret {absent[0]} in namespace {facts.namespace}, then delete {_title(pod)} so that it is used.",
         )
     if any(each.has_started or each.waiting.get("reason") in _PULL_FAILURES for each in containers):
-        return holds("secrets", "No Secret, ConfigMap or volume is reported missing.")
+        return ok("secrets", "No Secret, ConfigMap or volume is reported missing.")
     return not_reached("secrets")
 
 
@@ -103,24 +103,22 @@ def _image(pod: Pod, facts: Facts) -> Link:
                 del evidence[1:]
             fix = "Correct the image's name and tag. For a private registry, set imagePullSecrets."
             return broken("image", f"Image {container.spec.get('image')} cannot be pulled.", evidence, fix)
-    upcoming = next((each for each in containers if not (each.prepares and each.is_fine)), containers[-1])
+    upcoming = next((each for each in containers if not (each.must_finish and each.is_healthy)), containers[-1])
     if not pod["spec"].get("nodeName") or upcoming.waiting.get("reason") == "CreateContainerConfigError":
         return not_reached("image")
     if not upcoming.has_started and upcoming.waiting.get("reason") not in _START_FAILURES:
         evidence = list(facts.event_evidence(pod, "Pulling", "FailedCreatePodSandBox"))
         return waiting("image", f"The node is preparing {upcoming.spec.get('image')}.", evidence)
-    return holds(
-        "image", ", ".join(dict.fromkeys(each.spec.get("image", "") for each in containers if each.has_started))
-    )
+    return ok("image", ", ".join(dict.fromkeys(each.spec.get("image", "") for each in containers if each.has_started)))
 
 
 def _download(pod: Pod, facts: Facts) -> Link:
-    preparing = [each for each in containers_of(pod) if each.prepares]
+    preparing = [each for each in containers_of(pod) if each.must_finish]
     if not preparing:
-        return holds("download", "Nothing to download.") if pod["spec"].get("nodeName") else not_reached("download")
-    container = next((each for each in preparing if not each.is_fine), None)
+        return ok("download", "Nothing to download.") if pod["spec"].get("nodeName") else not_reached("download")
+    container = next((each for each in preparing if not each.is_healthy), None)
     if container is None:
-        return holds("download", ", ".join(filter(None, map(_source, preparing))) or "Done.")
+        return ok("download", ", ".join(filter(None, map(_source, preparing))) or "Done.")
     source = _source(container)
     if container.has_failed:
         summary = f"{source} cannot be downloaded." if source else f"Init container {container.name} fails."
@@ -137,10 +135,10 @@ def _load(pod: Pod, facts: Facts) -> Link:
         if container.waiting.get("reason") in _START_FAILURES:
             evidence = [_waiting_evidence(pod, container)]
             return broken("load", f"Container {container.name} cannot start.", evidence, "Correct its command.")
-    servers = [each for each in containers if not each.prepares]
+    servers = [each for each in containers if not each.must_finish]
     if failed := next((each for each in servers if each.has_failed), None):
         if _killed_by_probe(pod, failed, facts):
-            return holds("load", "The server starts.")
+            return ok("load", "The server starts.")
         return _failure("load", f"Container {failed.name} exits instead of serving.", LOAD, pod, failed, facts)
     if not all(each.is_running for each in servers):
         return not_reached("load")
@@ -149,15 +147,15 @@ def _load(pod: Pod, facts: Facts) -> Link:
         for each in servers
         if each.status.get("restartCount") and each.last_exit
     ]
-    return holds("load", "The server runs." + "".join(restarted))
+    return ok("load", "The server runs." + "".join(restarted))
 
 
 def _probes(pod: Pod, facts: Facts) -> Link:
     if is_ready(pod):
         pods = facts.pods or ()
-        return holds("probes", f"{sum(map(is_ready, pods))} of {len(pods)} Ready.")
-    servers = [each for each in containers_of(pod) if not each.prepares]
-    container = next((each for each in servers if not each.is_fine), servers[0])
+        return ok("probes", f"{sum(map(is_ready, pods))} of {len(pods)} Ready.")
+    servers = [each for each in containers_of(pod) if not each.must_finish]
+    container = next((each for each in servers if not each.is_healthy), servers[0])
     evidence = [*facts.event_evidence(pod, "Unhealthy", "Killing"), *facts.log_evidence(pod, container.name)]
     if _killed_by_probe(pod, container, facts):
         fix = "If the model is just slow to load, add a startupProbe that allows for it. Otherwise correct the probe."

@@ -11,7 +11,7 @@ from rich.text import Text
 from salver.why.chain import Chain, Link, State
 
 _MARKS = {
-    State.HOLDS: ("✓", "green"),
+    State.OK: ("✓", "green"),
     State.BROKEN: ("✗", "bold red"),
     State.WAITING: ("…", "bold yellow"),
     State.UNSEEN: ("?", "yellow"),

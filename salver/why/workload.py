@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from salver.why.chain import Evidence, Link, State, broken, holds, not_reached, waiting
+from salver.why.chain import Evidence, Link, State, broken, not_reached, ok, waiting
 from salver.why.facts import Facts
-from salver.why.pods import missing_object, over_pods
+from salver.why.pods import missing_object, worst_pod_link
 from serving.api.conditions import Condition
 from serving.api.inference_service import STOP_ANNOTATION, is_stopped
 from serving.kube.objects import annotations_of, condition_of, is_observed, is_terminating, key_of, labels_of
@@ -13,7 +13,7 @@ from serving.render.deployment import template_hash
 _POD_LINKS = ("scheduling", "secrets", "image", "download", "load", "probes")
 _CHECK_MANAGER = "If this lasts, check that the manager runs (`kubectl get pods -n kserve`) and watches this namespace."
 _MISSING_CRD = "MissingCRD"
-_PREMATURE = ("WaitingForComponents", "Blocked", "Stopped", "ingress not created", "Deployment NotReady")
+_WAITING_FOR_WORKLOAD = ("WaitingForComponents", "Blocked", "Stopped", "ingress not created", "Deployment NotReady")
 
 
 def controller_link(facts: Facts) -> Link:
@@ -31,22 +31,22 @@ def controller_link(facts: Facts) -> Link:
     if any(map(template_hash, facts.deployments or ())) and not is_observed(facts.resource):
         return waiting("controller", "The manager has not reported on the latest edit.", fix=_CHECK_MANAGER)
     mode = facts.status.get("deploymentMode")
-    return holds("controller", f"Reconciled in {mode} mode." if mode else "Reconciled.")
+    return ok("controller", f"Reconciled in {mode} mode." if mode else "Reconciled.")
 
 
 def workload_links(facts: Facts, conditions: Mapping[str | None, str]) -> Iterator[Link]:
     """`conditions` has, for each value of the `component` label, the type of the condition that speaks for it."""
     yield _workload(facts, conditions)
     yield _quota(facts)
-    yield from (over_pods(name, facts) for name in _POD_LINKS)
+    yield from (worst_pod_link(name, facts) for name in _POD_LINKS)
 
 
 def route_link(facts: Facts, type_: str) -> Link:
     condition = facts.condition(type_)
     if condition.is_true or (facts.is_ready and not condition_of(facts.resource, type_)):
-        return holds("route", facts.status.get("url") or "")
+        return ok("route", facts.status.get("url") or "")
     # A route is not made until what is behind it is ready.
-    if not condition.reason or condition.reason.endswith(_PREMATURE):
+    if not condition.reason or condition.reason.endswith(_WAITING_FOR_WORKLOAD):
         return not_reached("route")
     return reported("route", "No route leads to it.", facts, type_)
 
@@ -82,7 +82,7 @@ def _workload(facts: Facts, conditions: Mapping[str | None, str]) -> Link:
         return not_reached("workload")
     names = ", ".join(key_of(deployment).name for deployment in facts.deployments)
     asleep = all(deployment["spec"].get("replicas") == 0 for deployment in facts.deployments)
-    return holds("workload", f"Deployment {names}, scaled to zero." if asleep else f"Deployment {names}.")
+    return ok("workload", f"Deployment {names}, scaled to zero." if asleep else f"Deployment {names}.")
 
 
 def _quota(facts: Facts) -> Link:
@@ -90,7 +90,7 @@ def _quota(facts: Facts) -> Link:
         if "exceeded quota" in refusal.text:
             fix = "Lower resources, free some of the namespace's ResourceQuota, or have it raised."
             return broken("quota", "The namespace's quota has no room for the pod.", [refusal], fix)
-    link = over_pods("quota", facts)
+    link = worst_pod_link("quota", facts)
     admitted = facts.condition("Admitted")
     # With no pod to look at, the manager's word will do. Its other reasons say that Kueue holds nothing back.
     if not facts.pods and not admitted.is_true and admitted.reason not in ("", "NotManaged", _MISSING_CRD):

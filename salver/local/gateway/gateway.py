@@ -24,7 +24,7 @@ from serving.kube.shapes import Pod
 log = logging.getLogger(__name__)
 
 # A controller changes a route and then its Services. Their watches are separate, so wait for both to report.
-_GATHER_SECONDS = 0.02
+_DEBOUNCE_SECONDS = 0.02
 _LOAD_SECONDS = 30
 
 
@@ -49,7 +49,7 @@ class Gateway:
         async with self._tasks, aiohttp.ClientSession() as session:
             while True:
                 await self._stale.wait()
-                await asyncio.sleep(_GATHER_SECONDS)
+                await asyncio.sleep(_DEBOUNCE_SECONDS)
                 self._stale.clear()
                 loaded, self._next_load = self._next_load, asyncio.Event()
                 try:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 EXTERNAL = "gateway"
 """The name of Traefik's entry point for users. Pods call the one named `mesh`."""
 
-_FIRST = 1_000_000_000
+_HIGHEST_PRIORITY = 1_000_000_000
 
 
 def render_routing(
@@ -140,7 +140,7 @@ class _Routing:
         return [self._put("middlewares", name, {"replacePathRegex": {"regex": str(regex), "replacement": replacement}})]
 
     def _router(self, name: str, entry_point: str, rules: list[str], service: str, middlewares: list[str]) -> None:
-        priority = _FIRST - len(self.sections["routers"])
+        priority = _HIGHEST_PRIORITY - len(self.sections["routers"])
         router = {"entryPoints": [entry_point], "rule": " && ".join(rules), "priority": priority, "service": service}
         self._put("routers", name, router | ({"middlewares": middlewares} if middlewares else {}))
 

@@ -48,13 +48,13 @@ class Traefik:
     def command(self) -> list[str]:
         # A file, not flags: given only flags, Traefik prefers any traefik.yaml that the machine happens to have.
         ports = {EXTERNAL: self.gateway_port, MESH: self.mesh_port, _ADMIN: self.admin_port}
-        patient = {"respondingTimeouts": {"readTimeout": "0s"}}
+        no_read_timeout = {"respondingTimeouts": {"readTimeout": "0s"}}
         buckets = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60]
         settings = {
             "global": {"checkNewVersion": False, "sendAnonymousUsage": False},
             "log": {"level": "ERROR", "noColor": True},
             "entryPoints": {
-                name: {"address": f"{LOOPBACK}:{port}", "transport": patient} for name, port in ports.items()
+                name: {"address": f"{LOOPBACK}:{port}", "transport": no_read_timeout} for name, port in ports.items()
             },
             "providers": {"providersThrottleDuration": "0s", "file": {"directory": str(self._watched), "watch": True}},
             "metrics": {"prometheus": {"entryPoint": _ADMIN, "addEntryPointsLabels": False, "buckets": buckets}},
@@ -67,8 +67,8 @@ class Traefik:
         """Return once new requests follow `routing`."""
         # A route that only this configuration has shows when it is in force.
         path = "/loaded/" + hashlib.sha256(json.dumps(routing).encode()).hexdigest()[:16]
-        witness = {"entryPoints": [_ADMIN], "rule": f'Path("{path}")', "service": "noop@internal"}
-        http = routing | {"routers": routing.get("routers", {}) | {"loaded": witness}}
+        marker = {"entryPoints": [_ADMIN], "rule": f'Path("{path}")', "service": "noop@internal"}
+        http = routing | {"routers": routing.get("routers", {}) | {"loaded": marker}}
         text = _MISREAD.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps({"http": http}, ensure_ascii=False))
         scratch = self.folder / "routing.yaml"
         scratch.write_bytes(text.encode())

@@ -9,7 +9,7 @@ from serving.kube.objects import Key
 NODE_KEY = Key("", "salver")
 
 # Stock runtimes ask for a whole CPU and 2Gi each and use a fraction, so honest figures would run very few of them.
-GENEROUS = {"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "4Ti", "pods": "500"}
+DEFAULT_CAPACITY = {"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "4Ti", "pods": "500"}
 
 
 async def set_capacity(client: Client, capacity: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ from salver.local.node.remap import listening_ports
 from serving.kube.shapes import Pod
 
 # The kserve SDK's HTTP and gRPC ports, which pods use without declaring them.
-_CUSTOMARY = {8080, 8081}
+_SDK_PORTS = {8080, 8081}
 
 
 def address_of(pod: Pod) -> str:
@@ -21,7 +21,7 @@ def address_of(pod: Pod) -> str:
 
 def ports_of(pod: Pod) -> set[int]:
     """Every port that one of the pod's processes may listen on."""
-    ports = set(_CUSTOMARY)
+    ports = set(_SDK_PORTS)
     for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]):
         ports |= {port["containerPort"] for port in container.get("ports", ())}
         ports |= {probed_port(container.get(probe, {}), pod) or 0 for probe in PROBES}

@@ -7,7 +7,7 @@ import platform
 from pathlib import Path
 
 from salver.local.gateway.gateway import Gateway
-from salver.local.node.capacity import GENEROUS, NODE_KEY
+from salver.local.node.capacity import DEFAULT_CAPACITY, NODE_KEY
 from salver.local.node.container import Container, timestamp
 from salver.local.node.environments import Requirements, provide
 from salver.local.node.memory import memory_by_session
@@ -50,7 +50,7 @@ class Node:
         }
         node = {
             "metadata": {"name": NODE_KEY.name, "labels": labels},
-            "status": {"capacity": GENEROUS, "allocatable": GENEROUS},
+            "status": {"capacity": DEFAULT_CAPACITY, "allocatable": DEFAULT_CAPACITY},
         }
         with contextlib.suppress(AlreadyExists):
             await client.create(NODE, node)

@@ -17,7 +17,7 @@ from serving.kube.shapes import Pod
 
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
-_EAGER_SECONDS = 0.05
+_SHORTEST_INTERVAL = 0.05
 
 
 def probed_port(action: Manifest, pod: Pod) -> int | None:
@@ -46,7 +46,7 @@ class Prober:
             if failure and waited >= (counted + 1) * probe["periodSeconds"]:
                 counted += 1
                 on_failure(failure)
-            floor = 0.5 if "exec" in probe else _EAGER_SECONDS
+            floor = 0.5 if "exec" in probe else _SHORTEST_INTERVAL
             await asyncio.sleep(min(max(floor, waited / 100), probe["periodSeconds"]))
         return False
 

@@ -25,19 +25,19 @@ def pod_status(pod: Pod, ip: str, inits: Sequence[Manifest], mains: Sequence[Man
     ]
     gates = [gate["conditionType"] for gate in pod["spec"].get("readinessGates", ())]
     closed = [gate for gate in gates if not true_condition(pod, gate)]
-    containers_ready = _verdict("ContainersNotReady", "containers with unready status", unready)
-    verdicts = {
-        "Initialized": _verdict("ContainersNotInitialized", "containers with incomplete status", pending),
+    containers_ready = _condition("ContainersNotReady", "containers with unready status", unready)
+    current = {
+        "Initialized": _condition("ContainersNotInitialized", "containers with incomplete status", pending),
         "ContainersReady": containers_ready,
         "Ready": containers_ready
         if unready
-        else _verdict("ReadinessGatesNotReady", "readiness gates not passed", closed),
+        else _condition("ReadinessGatesNotReady", "readiness gates not passed", closed),
     }
     conditions = []
-    for type_, verdict in verdicts.items():
+    for type_, condition in current.items():
         before = condition_of(pod, type_)
-        since = before.get("lastTransitionTime") if before and before["status"] == verdict["status"] else now
-        conditions.append({"type": type_, **verdict, "lastTransitionTime": since})
+        since = before.get("lastTransitionTime") if before and before["status"] == condition["status"] else now
+        conditions.append({"type": type_, **condition, "lastTransitionTime": since})
 
     return {
         "phase": _phase(pod["spec"]["restartPolicy"], inits, mains),
@@ -51,7 +51,7 @@ def pod_status(pod: Pod, ip: str, inits: Sequence[Manifest], mains: Sequence[Man
     }
 
 
-def _verdict(reason: str, lead: str, names: Sequence[str]) -> Manifest:
+def _condition(reason: str, lead: str, names: Sequence[str]) -> Manifest:
     # The status is sent as a patch, in which None removes the reason that the condition had before.
     if not names:
         return {"status": "True", "reason": None, "message": None}
