@@ -1,27 +1,25 @@
 import json
+import os
 
 import httpx
 import pytest
 
 from tests.harness.console import run_console
-from tests.harness.shared import ROOT
+from tests.harness.local_cluster import EXAMPLES
 
-NAMESPACE = "graph-example"
 SETOSA, VERSICOLOR = [5.1, 3.5, 1.4, 0.2], [6.0, 2.7, 4.0, 1.2]
 
 
 @pytest.fixture(scope="module")
-def cluster(local_cluster):
-    kube = local_cluster.kube.within(NAMESPACE)
-    kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
-    local_cluster.salver("up", "-n", NAMESPACE, ROOT / "examples" / "graph.yaml", check=True)
-    yield local_cluster
-    for kind in ("InferenceGraph", "InferenceService"):
-        kube.request("DELETE", kube.path(kind))
+def example(local_cluster):
+    """The namespace in which it runs."""
+    with local_cluster.namespace("graph") as kube:
+        local_cluster.salver("up", "-n", kube.namespace, EXAMPLES / "graph.yaml", check=True)
+        yield kube.namespace
 
 
-def test_real_models_answer_through_every_type_of_node(cluster):
-    with cluster.client("iris-graph", NAMESPACE) as client:
+def test_real_models_answer_through_every_type_of_node(local_cluster, example):
+    with local_cluster.client("iris-graph", example) as client:
         easy = client.post("/", json={"instances": [SETOSA]})
         hard = client.post("/", json={"instances": [VERSICOLOR]})
         thorough = client.post("/", json={"instances": [VERSICOLOR], "thorough": True})
@@ -33,10 +31,10 @@ def test_real_models_answer_through_every_type_of_node(cluster):
     assert "expert" in hard.headers["Server-Timing"]
 
 
-def test_the_console_sends_the_sample_through_the_local_gateway(cluster):
+def test_the_console_sends_the_sample_through_the_local_gateway(local_cluster, example):
     with (
-        run_console(cluster.kubeconfig, "-n", NAMESPACE, env=cluster.env) as url,
-        httpx.Client(base_url=f"{url}api/InferenceGraph/{NAMESPACE}/iris-graph", timeout=90, trust_env=False) as client,
+        run_console(local_cluster.kubeconfig, "-n", example, env=os.environ | local_cluster.env) as url,
+        httpx.Client(base_url=f"{url}api/InferenceGraph/{example}/iris-graph", timeout=90, trust_env=False) as client,
     ):
         sample = client.get("/sample").json()
         answer = client.post("/predict", params={"path": sample["path"]}, json=json.loads(sample["body"])).json()

@@ -13,6 +13,7 @@ import tarfile
 import threading
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import httpx
@@ -116,11 +117,12 @@ class FileServer(Peer):
         return self.files.get(seen.path, (404, {}, b""))
 
 
-@functools.cache
 def constant_model(number):
-    from sklearn.dummy import DummyRegressor
+    """A pickle with the `predict` of a scikit-learn model, made without the cost of importing that library."""
+    import numpy
 
-    return pickle.dumps(DummyRegressor(strategy="constant", constant=number).fit([[0]], [0]))
+    predict = functools.partial(numpy.full_like, fill_value=number, dtype=int, shape=1)
+    return pickle.dumps(SimpleNamespace(predict=predict))
 
 
 def tar(files, mode="w:gz"):

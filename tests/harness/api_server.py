@@ -174,8 +174,7 @@ def namespace(request):
         cluster.kube.add_namespace(name)
     yield name
     if "local_cluster" in request.fixturenames:
-        # Only there does a namespace hold processes, and only there would a controller finish deleting it.
-        request.getfixturevalue("local_cluster").kube.delete("Namespace", name)
+        request.getfixturevalue("local_cluster").empty(name)  # Only there does a namespace hold processes.
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ that it uses, or else in a group with the rest of its file.
 
 import pytest
 
-GROUPS = ("local_cluster", "manager", "api_server")
+GROUPS = ("second_cluster", "mostly_waiting", "local_cluster", "manager", "api_server")
 """Fixtures, and names that tests give themselves. They start in this order, so the longest comes first."""
 
 

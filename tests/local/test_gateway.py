@@ -2,7 +2,6 @@
 
 import collections
 import json
-import secrets
 
 import httpx
 import pytest
@@ -39,9 +38,13 @@ http.server.ThreadingHTTPServer(('', 8080), Echo).serve_forever()
 @pytest.fixture(scope="module")
 def servers(local_cluster):
     """A client for a namespace with the Services `blue`, `green` and `empty`."""
-    kube = local_cluster.kube.within(f"gateway-{secrets.token_hex(3)}")
-    kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": kube.namespace}})
-    wait_for(lambda: kube.get("ServiceAccount", "default"))
+    with local_cluster.namespace("gateway") as kube:
+        start_servers(kube)
+        yield kube
+        kube.delete("VirtualService", "echo")
+
+
+def start_servers(kube):
     for name in ("blue", "green", "empty"):
         spec = {"selector": {"app": name}, "ports": [{"port": 80, "targetPort": 8080}]}
         kube.create({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})
@@ -56,13 +59,11 @@ def servers(local_cluster):
         metadata = {"name": name, "labels": {"app": name}}
         kube.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}})
     wait_for(lambda: all(kube.condition("Pod", name)["status"] == "True" for name in ("blue", "green")))
-    yield kube
-    kube.delete("Namespace", kube.namespace)
 
 
 @pytest.fixture
 def route(local_cluster, servers):
-    """Applies the routes, and returns a client for their host."""
+    """Replaces the routes, and returns a client for their host."""
 
     def apply(*routes, hosts=(f"echo-{servers.namespace}.localhost",), gateways=("kserve/salver-gateway",)):
         spec = {"hosts": hosts, "gateways": gateways, "http": routes}
@@ -73,7 +74,6 @@ def route(local_cluster, servers):
 
     with local_cluster.client("echo", servers.namespace) as client:
         yield apply
-    servers.delete("VirtualService", "echo")
 
 
 def to(service, **fields):

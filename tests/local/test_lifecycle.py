@@ -7,6 +7,9 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,9 +17,10 @@ import pytest
 from salver.local.home import FORMAT
 from salver.local.ports import free_port
 from salver.local.processes import MARKER
-from tests.harness.local_cluster import LocalCluster
-from tests.harness.shared import ROOT
+from tests.harness.local_cluster import EXAMPLES, LocalCluster
 from tests.harness.waiting import wait_for
+
+PREDICT = ("predict", "iris", "--data={}")
 
 
 @pytest.fixture
@@ -34,29 +38,20 @@ def processes_of(cluster_id):
     return found
 
 
-def begin_up(cluster):
-    command = [*cluster.command, "up", f"--port={free_port()}"]
-    # A test run in the background inherits an ignored SIGINT, and a terminal's foreground job does not.
-    return subprocess.Popen(
-        command,
-        env=cluster.env,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-
-
 def started(cluster, component):
     return wait_for(lambda: (report := cluster.home.run_state()) and report.components[component].pid)
 
 
+@pytest.fixture
+def purged_cluster(second_cluster):
+    """Asking for it by this name makes a test the last on the second cluster."""
+    return second_cluster
+
+
 @pytest.mark.timeout(600)
-def test_a_second_cluster_through_its_whole_life(cluster, local_cluster, tmp_path):
+def test_a_second_cluster_through_its_whole_life(purged_cluster, local_cluster):
     """One test, because each start costs several seconds."""
-    own_kubeconfig = tmp_path / "kubeconfig"
-    own_kubeconfig.write_text("the user's own")
-    cluster.env["KUBECONFIG"] = str(own_kubeconfig)
-    cluster.start(ROOT / "examples" / "iris.yaml")
+    cluster, own_kubeconfig = purged_cluster, Path(purged_cluster.env["KUBECONFIG"])
     cluster_id = cluster.home.settings().id
 
     # It is private, listens only on loopback, and shares nothing with the other cluster.
@@ -67,27 +62,26 @@ def test_a_second_cluster_through_its_whole_life(cluster, local_cluster, tmp_pat
     assert len(sockets) > 10
     assert [each.laddr for each in sockets if not each.laddr.ip.removeprefix("::ffff:").startswith("127.")] == []
     assert len({each.kube.get("Node", "salver")["metadata"]["uid"] for each in (cluster, local_cluster)}) == 2
-    assert local_cluster.salver("status").returncode == 0
+    assert local_cluster.salver("status").exit_code == 0
     assert "running on port" in cluster.salver("up", f"--port={free_port()}").stderr
 
     # A component that crashes is started again.
     os.kill(cluster.component_pid("traefik"), signal.SIGKILL)
     wait_for(lambda: cluster.home.run_state().components["traefik"].restarts)
     assert "traefik was killed by SIGKILL and was started again" in cluster.salver("status").stdout
-    wait_for(lambda: cluster.salver("predict", "iris").returncode == 0)
+    wait_for(lambda: cluster.salver(*PREDICT).exit_code == 0)
 
     # What was applied, and what the user edited, survive a stop.
+    wait_for(lambda: len(cluster.kube.list("Pod", "")) == 1, what="the pods of earlier tests to go")
     edit = {"data": {"deploy": '{"defaultDeploymentMode": "RawDeployment"}'}}
     cluster.kube.patch("ConfigMap", "inferenceservice-config", edit, "kserve")
     uid = cluster.kube.get("InferenceService", "iris")["metadata"]["uid"]
     assert cluster.salver("down").stdout == "Stopped the local cluster.\n"
     assert processes_of(cluster_id) == []
-    assert (cluster.salver("status").returncode, "no local cluster" in cluster.salver("predict", "iris").stderr) == (
-        1,
-        True,
-    )
+    assert cluster.salver("status").exit_code == 1
+    assert "no local cluster" in cluster.salver(*PREDICT).stderr
     assert "InferenceService iris is Ready" in cluster.salver("up", check=True).stdout
-    assert cluster.salver("predict", "iris").stdout == '{"predictions":[1,0]}\n'
+    assert cluster.salver(*PREDICT).stdout == '{"predictions":[1,0]}\n'
     assert cluster.kube.get("InferenceService", "iris")["metadata"]["uid"] == uid
     assert edit["data"].items() <= cluster.kube.get("ConfigMap", "inferenceservice-config", "kserve")["data"].items()
 
@@ -109,7 +103,14 @@ def connections_of(process):
 
 
 def test_ctrl_c_leaves_no_process(cluster):
-    up = begin_up(cluster)
+    # A test run in the background inherits an ignored SIGINT, and a terminal's foreground job does not.
+    up = subprocess.Popen(
+        [sys.executable, "-m", "salver", "up", f"--port={free_port()}"],
+        env=os.environ | cluster.env,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     started(cluster, "kube-apiserver")
 
     up.send_signal(signal.SIGINT)
@@ -119,12 +120,12 @@ def test_ctrl_c_leaves_no_process(cluster):
 
 
 def test_a_component_that_crashes_at_the_start_is_named_and_leaves_no_process(cluster):
-    up = begin_up(cluster)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(lambda: os.kill(started(cluster, "kube-apiserver"), signal.SIGKILL))
+        up = cluster.salver("up", f"--port={free_port()}")
 
-    os.kill(started(cluster, "kube-apiserver"), signal.SIGKILL)
-
-    assert "kube-apiserver was killed by SIGKILL" in up.communicate()[1]
-    assert up.returncode == 1
+    assert "kube-apiserver was killed by SIGKILL" in up.stderr
+    assert up.exit_code == 1
     wait_for(lambda: processes_of(cluster.home.settings().id) == [])
 
 
@@ -133,15 +134,15 @@ def test_a_busy_port_is_named(cluster):
         port = listener.getsockname()[1]
         result = cluster.salver("up", f"--port={port}")
 
-    assert (result.returncode, processes_of(cluster.home.settings().id)) == (1, [])
+    assert (result.exit_code, processes_of(cluster.home.settings().id)) == (1, [])
     assert f"port {port} is in use" in result.stderr
 
 
 def test_commands_are_shown_and_need_a_yes(cluster):
-    result = cluster.salver("up", "transformer.yaml", cwd=ROOT / "examples")
+    result = cluster.salver("up", "transformer.yaml", cwd=EXAMPLES)
 
     assert "transformer.yaml:51:7: python /app/transformer.py" in result.stderr
-    assert (result.returncode, "--yes" in result.stderr, cluster.home.is_running()) == (1, True, False)
+    assert (result.exit_code, "--yes" in result.stderr, cluster.home.is_running()) == (1, True, False)
 
 
 def test_a_command_cannot_hide_behind_control_characters(cluster):
@@ -153,13 +154,13 @@ def test_a_command_cannot_hide_behind_control_characters(cluster):
         "spec": {"containers": [{"livenessProbe": probe}]},
     }
 
-    assert r"'first\r\x1b[2Ksecond'" in cluster.salver("up", "-", input=json.dumps(pod)).stderr
+    assert r"'first\r\x1b[2Ksecond'" in cluster.salver("up", "-", stdin=json.dumps(pod)).stderr
 
 
 def test_a_wrong_relative_path_is_refused_before_anything_starts(cluster, tmp_path):
-    text = (ROOT / "examples" / "iris.yaml").read_text()
+    text = (EXAMPLES / "iris.yaml").read_text()
 
-    result = cluster.salver("up", "-", input=text, cwd=tmp_path)
+    result = cluster.salver("up", "-", stdin=text, cwd=tmp_path)
 
     place = "<stdin>:16:7: spec.predictor.model.storageUri"
     assert result.stderr == f"Error: {place}: there is no file or folder {tmp_path}/models/iris\n"

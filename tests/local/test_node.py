@@ -10,6 +10,8 @@ import pytest
 from tests.harness.kube import KubeError
 from tests.harness.waiting import wait_for
 
+pytestmark = pytest.mark.xdist_group("mostly_waiting")
+
 FOREVER = "import time; time.sleep(3600)"
 
 

@@ -1,21 +1,20 @@
 """From YAML to a prediction, on the shared local cluster."""
 
 import contextlib
+import functools
 import json
 import shutil
 import subprocess
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from tests.harness.kube import load_yaml
-from tests.harness.local_cluster import MODELS
-from tests.harness.shared import ROOT
+from tests.harness.load import Load
+from tests.harness.local_cluster import EXAMPLES, MODELS
+from tests.harness.tiny_models import save_tiny_model, tiny_runtime
 from tests.harness.waiting import wait_for
 
-EXAMPLES = ROOT / "examples"
 FLOWERS = {"instances": [[6.8, 2.8, 4.8, 1.4], [5.1, 3.5, 1.4, 0.2]]}
 
 
@@ -23,14 +22,6 @@ def service(uri=f"file://{MODELS}/iris", model_format="sklearn", name="iris", **
     predictor = {"model": {"modelFormat": {"name": model_format}, "storageUri": uri, **model}}
     header = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService"}
     return {**header, "metadata": {"name": name}, "spec": {"predictor": predictor}}
-
-
-def save_constant_model(folder, answer):
-    import joblib
-    from sklearn.dummy import DummyClassifier
-
-    folder.mkdir(exist_ok=True)
-    joblib.dump(DummyClassifier(strategy="constant", constant=answer).fit([[0] * 4], [answer]), folder / "model.joblib")
 
 
 def test_the_first_example_answers_as_printed(local_cluster, kube, namespace, tmp_path):
@@ -51,9 +42,9 @@ def test_the_first_example_answers_as_printed(local_cluster, kube, namespace, tm
 
     assert salver("predict", "iris").stdout == '{"predictions":[1,0]}\n'
     v2 = '{"inputs": [{"name": "x", "shape": [1, 4], "datatype": "FP64", "data": [5.1, 3.5, 1.4, 0.2]}]}'
-    assert '"data":[0]' in salver("predict", "isvc/iris", "-d", "-", input=v2).stdout
+    assert '"data":[0]' in salver("predict", "isvc/iris", "-d", "-", stdin=v2).stdout
     refused = salver("predict", "iris", "-d", "{}", "--path", "/v1/models/other:predict")
-    assert (refused.returncode, "answered 404" in refused.stderr) == (1, True)
+    assert (refused.exit_code, "answered 404" in refused.stderr) == (1, True)
     assert "It has: iris." in salver("predict", "irsi").stderr
     assert f"[{pod['metadata']['name']}/storage-initializer] " in salver("logs", "iris").stdout
     assert url in local_cluster.salver("status").stdout
@@ -61,38 +52,23 @@ def test_the_first_example_answers_as_printed(local_cluster, kube, namespace, tm
 
 
 def test_saving_a_model_again_rolls_over_with_no_failed_request(local_cluster, namespace, tmp_path):
-    model = service(f"file://{tmp_path}/model")
-    save_constant_model(tmp_path / "model", 7)
-    local_cluster.up([model], namespace)
-    done = threading.Event()
+    model = service(save_tiny_model(tmp_path, "7"))
+    local_cluster.up([tiny_runtime("sklearn"), model], namespace)
 
-    def call_until_done():
-        with local_cluster.client("iris", namespace) as client:
-            answers = []
-            while not done.wait(0.01):
-                response = client.post("/v1/models/iris:predict", json={"instances": [[0] * 4]})
-                answers.append((response.status_code, response.text))
-            return answers
+    with Load(local_cluster, "iris", namespace) as load:
+        wait_for(lambda: load.answers)
+        save_tiny_model(tmp_path, "8")
+        local_cluster.up([model], namespace)
+        wait_for(lambda: len(local_cluster.kube.list("Pod", namespace)) == 1, what="the old pod to go")
+        load.next(1)
 
-    with ThreadPoolExecutor() as pool:
-        callers = [pool.submit(call_until_done) for _ in range(3)]
-        try:
-            save_constant_model(tmp_path / "model", 8)
-            local_cluster.up([model], namespace)
-            wait_for(lambda: len(local_cluster.kube.list("Pod", namespace)) == 1, what="the old pod to go")
-        finally:
-            done.set()
-
-    answers = {answer for caller in callers for answer in caller.result()}
-    assert answers == {(200, '{"predictions":[7]}'), (200, '{"predictions":[8]}')}
+    assert set(load.answers) == {"7", "8"}
 
 
-def test_kubectl_creates_waits_and_deletes_and_children_are_restored(local_cluster, kube, namespace, tmp_path):
-    def kubectl(*arguments, **options):
-        return local_cluster.salver("kubectl", "-n", namespace, *arguments, check=True, **options).stdout
-
+def test_kubectl_creates_waits_and_deletes_and_children_are_restored(local_cluster, kube, namespace):
+    kubectl = functools.partial(local_cluster.kubectl, "-n", namespace)
     ports = [{"name": "http", "containerPort": 8080}, {"name": "grpc", "containerPort": 8081}]
-    kubectl("apply", "-f", "-", input=json.dumps(service(protocolVersion="v2", ports=ports)))
+    kubectl("apply", "-f", "-", stdin=json.dumps(service(protocolVersion="v2", ports=ports)))
     kubectl("wait", "--for=condition=Ready", "isvc/iris", "--timeout=240s")
     assert "Successfully copied" in kubectl("logs", "deployment/iris-predictor", "-c", "storage-initializer")
 
@@ -128,13 +104,13 @@ def grpc_says_ready(cluster, authority, model):
         return wait_for(ask, what="the gRPC port to open").ready
 
 
-def test_the_kserve_sdk_creates_waits_and_deletes(local_cluster, kube, namespace):
+def test_the_kserve_sdk_creates_waits_and_deletes(local_cluster, kube, namespace, tmp_path):
     import kserve
 
+    kube.create(tiny_runtime("xgboost"))
+    uri = save_tiny_model(tmp_path, '{"predictions": [1, 0]}')
     # The SDK's own examples use the block that `model` replaced.
-    predictor = kserve.V1beta1PredictorSpec(
-        xgboost=kserve.V1beta1XGBoostSpec(storage_uri=f"file://{MODELS}/iris-xgboost")
-    )
+    predictor = kserve.V1beta1PredictorSpec(xgboost=kserve.V1beta1XGBoostSpec(storage_uri=uri))
     client = kserve.KServeClient(config_file=str(local_cluster.kubeconfig))
 
     iris = kserve.V1beta1InferenceService(
@@ -171,7 +147,7 @@ def test_up_fails_with_the_cause(local_cluster, kube, namespace, broken, phrases
     result = local_cluster.up([broken], namespace, check=False)
 
     ready = kube.condition("InferenceService", "iris")
-    assert (result.returncode, ready["status"]) == (1, "False")
+    assert (result.exit_code, ready["status"]) == (1, "False")
     for phrase in phrases:
         assert phrase in ready["message"]
         assert phrase in result.stderr.partition("Error:")[2]
@@ -191,13 +167,13 @@ def test_up_names_the_line_of_what_was_refused(local_cluster, kube, namespace, t
 
     result = local_cluster.salver("up", "-n", namespace, "iris.yaml", cwd=tmp_path)
 
-    assert (result.returncode, kube.list("InferenceService")) == (1, [])
+    assert (result.exit_code, kube.list("InferenceService")) == (1, [])
     for phrase in phrases:
         assert phrase in result.stderr
 
 
 def test_a_transformer_answers_in_front_of_a_model_from_s3(local_cluster, namespace, s3_server):
-    s3_server.put(f"{namespace}/model.joblib", (MODELS / "iris" / "model.joblib").read_bytes())
+    s3_server.put(f"{namespace}/answer", b'{"predictions": [1]}')
     s3 = (EXAMPLES / "s3.yaml").read_text()
     for placeholder, value in {
         "127.0.0.1:8333": s3_server.endpoint,
@@ -210,9 +186,11 @@ def test_a_transformer_answers_in_front_of_a_model_from_s3(local_cluster, namesp
     code, flowers = load_yaml((EXAMPLES / "transformer.yaml").read_text())
     flowers["spec"]["predictor"] = from_s3["spec"]["predictor"]
 
-    local_cluster.up([*credentials, code, flowers], namespace)
+    local_cluster.up([*credentials, tiny_runtime("sklearn"), code, flowers], namespace)
 
     assert local_cluster.salver("predict", "species", "-n", namespace).stdout == '{"predictions":["versicolor"]}\n'
+    with local_cluster.mesh_client("species-predictor", namespace) as predictor:
+        assert list(map(json.loads, predictor.get("/").json())) == [{"instances": [[6.8, 2.8, 4.8, 1.4]]}]
     assert s3_server.secret_key not in local_cluster.salver("logs", "species", "-n", namespace, check=True).stdout
     (pod,) = local_cluster.kube.list("Pod", namespace, {"component": "transformer"})
     listening = {each.laddr.ip for each in psutil.Process(local_cluster.container_pid(pod)).connections()}

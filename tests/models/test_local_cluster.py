@@ -9,21 +9,20 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
-from tests.harness.kube import KubeError
+from serving.pod.agent.puller.puller import PARALLEL_DOWNLOADS
+from tests.harness.local_cluster import EXAMPLES, apply_when_admitted
 from tests.harness.models import trained_model, verdicts
-from tests.harness.shared import ROOT
 from tests.harness.waiting import wait_for
 
-NAMESPACE = "multi-model"
 FLOWER = [6.8, 2.8, 4.8, 1.4]
 
 
 class Flowers:
     """The example's service, which all tests here share."""
 
-    def __init__(self, cluster):
-        self.cluster, self.kube = cluster, cluster.kube.within(NAMESPACE)
-        self.http = cluster.client("flowers", NAMESPACE)
+    def __init__(self, cluster, kube):
+        self.cluster, self.kube = cluster, kube
+        self.http = cluster.client("flowers", kube.namespace)
 
     def predict(self, name):
         with suppress(httpx.TransportError):
@@ -31,11 +30,7 @@ class Flowers:
             return response.json()["predictions"][0] if response.is_success else None
 
     def apply(self, name, uri):
-        def admitted():
-            with suppress(KubeError):  # The webhook is down while the manager is.
-                return self.kube.apply(trained_model(name, uri=uri, parent="flowers"))
-
-        wait_for(admitted, 180)
+        apply_when_admitted(self.kube, trained_model(name, uri=uri, parent="flowers", labels={"added": "yes"}))
 
     def verdict(self, name):
         return verdicts(self.kube.get("TrainedModel", name)["status"])["Ready"]
@@ -49,7 +44,7 @@ class Flowers:
         done, answers = threading.Event(), []
 
         def ask():
-            while not done.wait(0.02):
+            while not done.wait(0.05):
                 answers.append(self.predict("iris-linear"))
 
         with ThreadPoolExecutor(1) as thread:
@@ -63,28 +58,24 @@ class Flowers:
 
 
 @pytest.fixture(scope="module")
-def example(local_cluster):
-    local_cluster.kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
-    local_cluster.salver("up", "--timeout=240", "-n", NAMESPACE, ROOT / "examples/multi-model.yaml", check=True)
-    flowers = Flowers(local_cluster)
-    with flowers.http:
-        yield flowers
-    local_cluster.kube.delete("Namespace", NAMESPACE)
-    wait_for(lambda: not flowers.kube.list("TrainedModel"), 180)
+def example(second_cluster):
+    with second_cluster.namespace("multi-model") as kube:
+        second_cluster.salver("up", "--timeout=240", "-n", kube.namespace, EXAMPLES / "multi-model.yaml", check=True)
+        flowers = Flowers(second_cluster, kube)
+        with flowers.http:
+            yield flowers
+    wait_for(lambda: not kube.list("TrainedModel"), 180)
 
 
 @pytest.fixture
 def flowers(example, file_server):
     yield example
-    added = [model["metadata"]["name"] for model in example.kube.list("TrainedModel")]
-    for name in added:
-        if not name.startswith("iris-"):
-            example.kube.delete("TrainedModel", name)
+    example.kube.delete("TrainedModel", None, labelSelector="added")
 
 
 def test_each_model_of_the_example_answers_under_its_own_name(flowers):
     assert [flowers.predict(name) for name in ("iris-linear", "iris-svm", "flowers")] == [1, 1, None]
-    table = flowers.cluster.salver("kubectl", "get", "trainedmodels", "-n", NAMESPACE, check=True).stdout
+    table = flowers.cluster.kubectl("get", "trainedmodels", "-n", flowers.kube.namespace)
     assert "LOADED" in table
     assert table.count("loaded on 1 of 1 replicas") == 2
 
@@ -108,26 +99,26 @@ def test_models_come_fail_and_go_while_others_serve(flowers, file_server):
 
 @pytest.mark.parametrize("victim", ["agent", "kserve-container", "manager"])
 def test_a_kill_in_the_middle_of_a_burst_loses_no_model(flowers, file_server, victim):
-    """A third of the burst is loaded, a third is downloading or queued, and a third is yet to be applied."""
-    numbers = {f"{victim}-{number}": number for number in range(36)}
+    """Two of the burst are loaded, more are downloading than can be at once, and two are yet to be applied."""
+    numbers = {f"{victim}-{number}": number for number in range(2 + PARALLEL_DOWNLOADS + 1 + 2)}
     names, cluster = list(numbers), flowers.cluster
-    held = [file_server.hold(file_server.model(numbers[name])) for name in names[12:]]
+    held = [file_server.hold(file_server.model(numbers[name])) for name in names[2:]]
 
     def apply(some):
         for name in some:
             flowers.apply(name, file_server.model(numbers[name]))
 
-    apply(names[:12])
-    wait_for(lambda: flowers.predict(names[11]) == 11)
-    apply(names[12:24])
-    wait_for(lambda: len(file_server.seen) > 12)
+    apply(names[:2])
+    wait_for(lambda: flowers.predict(names[1]) == 1)
+    apply(names[2:-2])
+    wait_for(lambda: len(file_server.seen) > 2)
     os.kill(
         cluster.component_pid(victim) if victim == "manager" else cluster.container_pid(flowers.pod(), victim),
         signal.SIGKILL,
     )
     for release in held:
         release.set()
-    apply(names[24:])
+    apply(names[-2:])
 
     for name, number in numbers.items():
         wait_for(lambda name=name, number=number: flowers.predict(name) == number, 180, name)

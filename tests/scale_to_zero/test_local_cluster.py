@@ -9,6 +9,8 @@ import pytest
 from tests.harness.http_peers import on_uvloop, read_message
 from tests.harness.waiting import wait_for
 
+pytestmark = pytest.mark.xdist_group("mostly_waiting")
+
 # It dies at once on SIGTERM, so a scale-down under a request would fail that request.
 MODEL = """
 import http.server, json, os, time
@@ -29,13 +31,13 @@ CONTAINER = {"name": "kserve-container", "image": "python", "command": ["python"
 SERVICE = {
     "apiVersion": "serving.kserve.io/v1beta1",
     "kind": "InferenceService",
-    "metadata": {"name": "sleepy", "annotations": {"salver.dev/idle-timeout": "2s"}},
+    "metadata": {"name": "sleepy", "annotations": {"salver.dev/idle-timeout": "1s"}},
     "spec": {"predictor": {"minReplicas": 0, "containers": [CONTAINER]}},
 }
 GRAPH = {
     "apiVersion": "serving.kserve.io/v1alpha1",
     "kind": "InferenceGraph",
-    "metadata": {"name": "chain", "annotations": {"salver.dev/idle-timeout": "2s"}},
+    "metadata": {"name": "chain", "annotations": {"salver.dev/idle-timeout": "1s"}},
     "spec": {"minReplicas": 0, "nodes": {"root": {"routerType": "Sequence", "steps": [{"serviceName": "sleepy"}]}}},
 }
 
@@ -43,8 +45,7 @@ GRAPH = {
 @pytest.fixture
 def sleepy(local_cluster, kube):
     local_cluster.up([SERVICE], kube.namespace)
-    yield wait_asleep(kube)
-    kube.delete("Namespace", kube.namespace)
+    return wait_asleep(kube)
 
 
 def wait_asleep(kube, name="sleepy-predictor"):
@@ -53,7 +54,11 @@ def wait_asleep(kube, name="sleepy-predictor"):
     def asleep():
         deployment = kube.get("Deployment", name)
         assert deployment and deployment["spec"]["replicas"] == 0
-        assert not kube.list("Pod", labels={"app": f"isvc.{name}"})
+        pods = kube.list("Pod", labels={"app": f"isvc.{name}"})
+        for pod in pods:
+            if pod["metadata"].get("deletionGracePeriodSeconds", 0) > 1:  # A router would drain for ten seconds.
+                kube.delete("Pod", pod["metadata"]["name"], gracePeriodSeconds=1)
+        assert not pods
         return deployment["metadata"]["generation"]
 
     return wait_for(asleep)
@@ -88,7 +93,7 @@ def test_a_graph_wakes_with_its_step_and_neither_sleeps_under_a_long_request(loc
     router = wait_asleep(kube, "chain")
 
     with local_cluster.client("chain", kube.namespace) as client:
-        response = client.post("/", json={"seconds": 5})
+        response = client.post("/", json={"seconds": 2.5})
 
     assert (response.status_code, list(response.json())) == (200, ["pid"])
     assert (wait_asleep(kube), wait_asleep(kube, "chain")) == (sleepy + 2, router + 2)
