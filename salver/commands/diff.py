@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
+from salver.commands.findings import echo_findings, with_option
 from salver.commands.options import (
     echo_json,
     errors_exit_with_2,
@@ -24,7 +25,6 @@ from salver.preview.children import has_pods
 from salver.preview.findings import Finding
 from salver.preview.offline import MANAGER_NAMESPACE, apply_offline
 from salver.preview.proposal import Effect, Proposal
-from salver.preview.report import echo_findings, with_option
 from salver.preview.snapshot import Snapshot
 from salver.wording import counted
 from serving.kube.client import Client

@@ -4,13 +4,13 @@ import sys
 
 import click
 
+from salver.commands.findings import echo_findings, with_option
 from salver.commands.options import echo_json, file_options, named_files, namespace_option, output_option, read_files
 from salver.files.writing import to_yaml
 from salver.kinds import PARENTS
 from salver.preview.children import render_parent
 from salver.preview.findings import Finding
 from salver.preview.offline import apply_offline
-from salver.preview.report import echo_findings, with_option
 from serving.api.problems import Problem
 from serving.kube.objects import AnyObject
 

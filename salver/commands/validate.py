@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import click
 
+from salver.commands.findings import echo_findings, with_option
 from salver.commands.options import echo_json, file_options, named_files, namespace_option, output_option
 from salver.files.documents import Document, parse_documents
 from salver.files.sources import expand, read_source
@@ -14,7 +15,6 @@ from salver.preview.findings import Finding
 from salver.preview.legacy import legacy_blocks, rewrite
 from salver.preview.offline import apply_offline
 from salver.preview.references import check_references
-from salver.preview.report import echo_findings, with_option
 from salver.wording import counted
 from serving.yaml.position import FileError, Position
 

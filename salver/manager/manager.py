@@ -11,16 +11,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+from prometheus_client import CollectorRegistry
+
 from salver.kinds import OWNERSHIP
+from salver.manager import metrics
 from salver.manager.access import Access
 from salver.manager.frameworks import wire
-from salver.manager.gates import RECONCILE_ON_CONFIG_CHANGE, enabled_gates
+from salver.manager.gates import RECONCILE_ON_CONFIG_CHANGE, RESOURCE_METRICS, TIME_TO_READY_METRICS, enabled_gates
 from salver.manager.health import Check, Progress, ProgressLimits, probe_application
 from salver.manager.options import Options
+from salver.manager.resource_metrics import TimeToReady, count_by_state, measure_config
 from salver.manager.servers import CannotStart, listen, metrics_application
 from salver.manager.settings import cluster_domain
 from salver.manager.snapshot import take_snapshot
-from salver.manager.telemetry import build_registry
 from serving.context import Context
 from serving.flags import Address
 from serving.kube.client import Client
@@ -105,7 +108,7 @@ class Manager:
         if address := options.metrics_addr:
             snapshot = self.snapshot if options.debugging_snapshot_enabled else None
             access = Access(self.clients.housekeeping) if options.secure_metrics else None
-            application = metrics_application(build_registry(self), options.metrics_endpoint, snapshot, access)
+            application = metrics_application(self._metrics(), options.metrics_endpoint, snapshot, access)
             await parts.enter_async_context(listen("metrics", application, address, tls if access else None))
         if address := options.pprof_bind_address:
             from salver.manager.profiling import profiling_application
@@ -114,6 +117,26 @@ class Manager:
         address = Address(options.webhook_host, options.webhook_port)
         await parts.enter_async_context(listen("admission", self.admission.application(), address, tls))
         self._admitting = True
+
+    def _metrics(self) -> CollectorRegistry:
+        registry = metrics.process_registry()
+        metrics.measure_controllers(registry, self.controllers)
+        metrics.measure_webhooks(registry, self.admission)
+        metrics.measure_clients(registry, [client.transport for client in self.clients])
+        metrics.measure_certificate(registry, self.certificate)
+        if self.election:
+            metrics.measure_election(registry, self.election)
+
+        prefix, labels = self.options.metrics_prefix, self.options.metrics_labels
+        measure_config(registry, self.context.config, prefix)
+        resources = [self.cluster.watch(kind) for kind in self.wiring.kinds]
+        if RESOURCE_METRICS in self.gates:
+            registry.register(metrics.OnScrape(lambda: count_by_state(resources, prefix, labels)))
+        if TIME_TO_READY_METRICS in self.gates:
+            timer = TimeToReady(registry, prefix, labels, self.options.metrics_ready_buckets, lambda: self.leading)
+            for cache in resources:
+                timer.follow(cache)
+        return registry
 
     def _readiness(self) -> dict[str, Check]:
         return {

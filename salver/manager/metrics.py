@@ -4,7 +4,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from urllib.parse import urlsplit
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    disable_created_metrics,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -27,6 +35,13 @@ class OnScrape(Collector):
 
     def collect(self) -> Iterable[Metric]:
         return self._collect()
+
+
+def process_registry() -> CollectorRegistry:
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    return registry
 
 
 def measure_controllers(registry: CollectorRegistry, controllers: Sequence[Controller]) -> None:
@@ -121,24 +136,34 @@ def measure_webhooks(registry: CollectorRegistry, server: AdmissionServer) -> No
     server.observers.append(observe)
 
 
-def client_metrics(transports: Sequence[Transport]) -> Iterator[Metric]:
-    requests = CounterMetricFamily(
-        "rest_client_requests", "Requests to the API server.", labels=["code", "method", "host"]
-    )
-    host = urlsplit(transports[0].credentials.server).netloc.rpartition("@")[2]
-    for code, method in sorted({outcome for transport in transports for outcome in transport.requests}):
-        requests.add_metric([code, method, host], sum(transport.requests[code, method] for transport in transports))
-    yield requests
+def measure_clients(registry: CollectorRegistry, transports: Sequence[Transport]) -> None:
+    def collect() -> Iterator[Metric]:
+        requests = CounterMetricFamily(
+            "rest_client_requests", "Requests to the API server.", labels=["code", "method", "host"]
+        )
+        host = urlsplit(transports[0].credentials.server).netloc.rpartition("@")[2]
+        for code, method in sorted({outcome for transport in transports for outcome in transport.requests}):
+            requests.add_metric([code, method, host], sum(transport.requests[code, method] for transport in transports))
+        yield requests
+
+    registry.register(OnScrape(collect))
 
 
-def election_metrics(election: Election) -> Iterator[Metric]:
-    status = GaugeMetricFamily("leader_election_master_status", "1 on the leader.", labels=["name"])
-    status.add_metric([election.key.name], election.leading)
-    slow = CounterMetricFamily("leader_election_slowpath", "Renewals that had to read the Lease.", labels=["name"])
-    slow.add_metric([election.key.name], election.slow_renewals)
-    yield from (status, slow)
+def measure_election(registry: CollectorRegistry, election: Election) -> None:
+    def collect() -> Iterator[Metric]:
+        status = GaugeMetricFamily("leader_election_master_status", "1 on the leader.", labels=["name"])
+        status.add_metric([election.key.name], election.leading)
+        slow = CounterMetricFamily("leader_election_slowpath", "Renewals that had to read the Lease.", labels=["name"])
+        slow.add_metric([election.key.name], election.slow_renewals)
+        yield from (status, slow)
+
+    registry.register(OnScrape(collect))
 
 
-def certificate_metrics(certificate: ServingCertificate) -> Iterator[Metric]:
-    yield CounterMetricFamily("certwatcher_read_certificate", "Certificates read.", certificate.reads)
-    yield CounterMetricFamily("certwatcher_read_certificate_errors", "Unusable certificates.", certificate.read_errors)
+def measure_certificate(registry: CollectorRegistry, certificate: ServingCertificate) -> None:
+    def collect() -> Iterator[Metric]:
+        name = "certwatcher_read_certificate"
+        yield CounterMetricFamily(name, "Certificates read.", certificate.reads)
+        yield CounterMetricFamily(f"{name}_errors", "Unusable certificates.", certificate.read_errors)
+
+    registry.register(OnScrape(collect))

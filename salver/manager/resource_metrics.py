@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Histogram, Metric
+from prometheus_client import CollectorRegistry, Gauge, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from serving.api.conditions import Condition
@@ -15,6 +15,7 @@ from serving.api.status import ServingObject
 from serving.kube.informer import Informer
 from serving.kube.objects import AnyObject, annotations_of, labels_of, metadata_of
 from serving.kube.rates import Clock
+from serving.live_config import LiveConfig
 
 RESERVED_LABELS = ("kind", "state", "le")
 _STATES = ("ready", "pending", "failed", "stopped")
@@ -30,6 +31,13 @@ def state_of(obj: ServingObject) -> str:
         return "stopped"
     ready = Condition.of(obj, "Ready").status
     return "ready" if ready == "True" else "failed" if ready == "False" else "pending"
+
+
+def measure_config(registry: CollectorRegistry, config: LiveConfig, prefix: str) -> None:
+    errors = Gauge(
+        f"{prefix}configuration_errors", "Keys of inferenceservice-config that are now invalid.", registry=registry
+    )
+    errors.set_function(lambda: len(config.errors))
 
 
 def _copied(obj: AnyObject, labels: Sequence[str]) -> list[str]:
