@@ -10,7 +10,7 @@ from serving.api.inference_service import InferenceService, is_stopped
 from serving.api.status import InferenceServiceStatus, ServingObject
 from serving.diagnosis.pods import DOWNLOADING
 from serving.kube.objects import Key, Manifest, annotations_of, key_of, labels_of
-from serving.pod.termination import redact
+from serving.redaction import redact
 from serving.trained_model.api import ALLOCATED_LABEL
 from serving.trained_model.model_config import memory_limit
 

@@ -13,7 +13,7 @@ from serving.integrations.gang_scheduler import DEFAULT_SCHEDULER
 from serving.integrations.kueue import QUEUE_LABEL
 from serving.kube.objects import is_ready, key_of, labels_of
 from serving.kube.shapes import Pod
-from serving.pod.termination import redact
+from serving.redaction import redact
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
 _START_FAILURES = ("CreateContainerError", "RunContainerError")

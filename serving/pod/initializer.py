@@ -7,7 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from serving.pod.termination import fail, redact
+from serving.pod.termination import fail
+from serving.redaction import redact
 
 _USAGE = "usage: salver storage-initializer SOURCE DESTINATION [SOURCE DESTINATION ...]"
 _HELP = f"""{_USAGE}

@@ -10,9 +10,9 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
-from serving.pod.agent import buckets
-from serving.pod.agent.puller.download import download
-from serving.pod.agent.puller.folder import Abandoned, DownloadError, Folder
+from serving.storage import buckets
+from serving.storage.download import download
+from serving.storage.folder import Abandoned, DownloadError, Folder
 from tests.harness.agent import Peer, tar
 
 FILES = {"model.bin": b"weights", "1/config": b"settings", "empty": b""}

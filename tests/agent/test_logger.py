@@ -16,9 +16,9 @@ import pytest
 from salver.local.pki import Pki
 from salver.local.ports import free_port
 from serving.flags import parse
-from serving.pod.agent import buckets
 from serving.pod.agent.logger.logger import PayloadLogger, copy_request
 from serving.pod.agent.options import Options
+from serving.storage import buckets
 from tests.harness.agent import Agent, Peer
 from tests.harness.waiting import eventually, wait_for
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
-from serving.pod.agent.puller.puller import PARALLEL_DOWNLOADS
+from serving.trained_model.puller.puller import PARALLEL_DOWNLOADS
 from tests.harness.local_cluster import EXAMPLES, apply_when_admitted
 from tests.harness.models import trained_model, verdicts
 from tests.harness.waiting import wait_for

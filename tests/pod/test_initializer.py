@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from serving.pod.termination import redact
+from serving.redaction import redact
 
 TOKEN = "Bearer open-sesame"
 KEY = bytes(range(32))

@@ -17,9 +17,9 @@ from serving.http.server import JSON
 from serving.http.urls import Origin
 from serving.pod.agent.batcher import Batcher
 from serving.pod.agent.logger.logger import PayloadLogger, copy_request, copy_response, when_done
-from serving.pod.agent.puller.puller import Puller
 from serving.pod.agent.readiness import Readiness
 from serving.trained_model.agent_report import REPORT_PATH, State
+from serving.trained_model.puller.puller import Puller
 
 METRICS_PATH = "/salver/v1/metrics"
 

@@ -19,9 +19,9 @@ from serving.pod.agent.http2 import Http2Relay
 from serving.pod.agent.logger.formats import extension_of, marshaller
 from serving.pod.agent.logger.logger import PayloadLogger
 from serving.pod.agent.options import OptionError, Options, positive
-from serving.pod.agent.puller.puller import PARALLEL_DOWNLOADS, Puller
 from serving.pod.agent.readiness import LOOPBACK, Readiness, probes_from
 from serving.pod.termination import fail
+from serving.trained_model.puller.puller import PARALLEL_DOWNLOADS, Puller
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from urllib.parse import unquote, urlsplit
 import httpx
 import msgspec
 
-from serving.pod.agent.buckets import BucketError, open_bucket
 from serving.pod.agent.logger.formats import EXTENSION_HEADER, Destination, Document, document, encode
 from serving.pod.agent.logger.records import Record, Source
+from serving.storage.buckets import BucketError, open_bucket
 
 SCHEMES = ("s3", "gs", "abfs")
 _MARSHAL_SECONDS = 30

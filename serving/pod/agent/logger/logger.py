@@ -16,7 +16,7 @@ from serving.pod.agent.logger.events import EventSink, tls_context
 from serving.pod.agent.logger.formats import Destination, extension_of
 from serving.pod.agent.logger.records import BUDGET_BYTES, Backlog, Capture, Exchange, Kind, Record, Source
 from serving.pod.agent.options import OptionError, Options, positive
-from serving.pod.termination import redact
+from serving.redaction import redact
 
 log = logging.getLogger(__name__)
 

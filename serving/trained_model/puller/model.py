@@ -9,13 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from serving.pod.agent.puller.download import download
-from serving.pod.agent.puller.folder import Abandoned, Folder
-from serving.pod.agent.puller.repository import Refused, Repository, ServerError
-from serving.pod.agent.puller.store import Staging, Store
-from serving.pod.termination import redact
+from serving.redaction import redact
+from serving.storage.download import download
+from serving.storage.folder import Abandoned, Folder
 from serving.trained_model.agent_report import ModelReport, State
 from serving.trained_model.model_list import ListedModel
+from serving.trained_model.puller.repository import Refused, Repository, ServerError
+from serving.trained_model.puller.store import Staging, Store
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from serving.pod.agent.puller.model import Dependencies, Loaded, Model
-from serving.pod.agent.puller.repository import Repository, ServerError
-from serving.pod.agent.puller.store import Store
 from serving.trained_model.agent_report import LONGEST_WAIT, AgentReport
 from serving.trained_model.model_list import FILE_NAME, ModelListError, digest_of, parse_model_list
+from serving.trained_model.puller.model import Dependencies, Loaded, Model
+from serving.trained_model.puller.repository import Repository, ServerError
+from serving.trained_model.puller.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from typing import IO
 
-from serving.pod.agent.puller.folder import DownloadError, Folder
+from serving.storage.folder import DownloadError, Folder
 
 
 def unpack(folder: Folder) -> None:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from serving.pod.agent.puller.folder import DownloadError
+from serving.storage.folder import DownloadError
 from serving.trained_model.model_list import ListedModel
 
 _NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,252}")

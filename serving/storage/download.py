@@ -13,9 +13,9 @@ from urllib.parse import unquote
 
 import httpx
 
-from serving.pod.agent.buckets import ReadableBucket, open_readable_bucket
-from serving.pod.agent.puller.archives import unpack
-from serving.pod.agent.puller.folder import DownloadError, Folder
+from serving.storage.archives import unpack
+from serving.storage.buckets import ReadableBucket, open_readable_bucket
+from serving.storage.folder import DownloadError, Folder
 
 _ARCHIVE_TYPES = {
     f"application/{subtype}" for subtype in ("zip", "x-zip-compressed", "x-tar", "x-gtar", "x-gzip", "gzip")
