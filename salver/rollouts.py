@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import click
-
+from salver.errors import UserError
 from serving.api.conditions import Condition
 from serving.api.inference_service import InferenceService
 from serving.api.status import ServingObject, TrafficTarget
@@ -21,10 +20,6 @@ FIELD_MANAGER = "salver-rollout"
 """For a client that gives verdicts. Under the manager's own name, its next apply would remove them."""
 
 Phase = Literal["Complete", "InProgress", "Aborted"]
-
-
-class RolloutError(click.ClickException):
-    """The message is for the user."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +70,7 @@ async def promote(client: Client, obj: ServingObject) -> list[str]:
     service = _standard(obj)
     revisions = _unpromoted(service)
     if not revisions and service.spec.canary:
-        raise RolloutError(
+        raise UserError(
             f"A canary in spec.canary is promoted in the manifest of {service.name}: "
             "give spec.predictor its name and model, and remove its entry."
         )
@@ -105,13 +100,13 @@ async def _give_verdict(
     client: Client, service: InferenceService, verdict: str, revisions: list[_Revision]
 ) -> list[str]:
     if not revisions:
-        raise RolloutError(f"InferenceService {service.name} has no rollout under way.")
+        raise UserError(f"InferenceService {service.name} has no rollout under way.")
     for stable in {revision.stable for revision in revisions}:
         key = Key(service.namespace, stable)
         digests = {revision.digest for revision in revisions if revision.stable == stable}
         deployment = await client.get(DEPLOYMENT, key)
         if deployment is None or (verdict == ABORTED and template_hash(deployment) in digests):
-            raise RolloutError(
+            raise UserError(
                 f"Deployment {stable} already has the new revision. To go back, apply the manifest of the old one."
             )
         # A verdict replaces the last of its kind, and lifts the opposite one from these revisions only.
@@ -125,11 +120,9 @@ async def _give_verdict(
 def _standard(obj: ServingObject) -> InferenceService:
     service = InferenceService.parse(obj)
     if service.status.get("observedGeneration") != service.metadata.generation:
-        raise RolloutError(f"The manager has not seen the latest change to {service.name} yet. Try again in a moment.")
+        raise UserError(f"The manager has not seen the latest change to {service.name} yet. Try again in a moment.")
     if service.recorded_mode != "Standard":
-        raise RolloutError(
-            f"{service.name} runs on Knative: set canaryTrafficPercent to 100 to promote, or 0 to abort."
-        )
+        raise UserError(f"{service.name} runs on Knative: set canaryTrafficPercent to 100 to promote, or 0 to abort.")
     return service
 
 

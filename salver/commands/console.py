@@ -7,9 +7,10 @@ import webbrowser
 
 import click
 
-from salver.commands.options import kubeconfig_or_local, namespace_option, output_option
-from salver.connection import cluster_options, run_connected
+from salver.commands.connection import Connection, cluster_options
+from salver.commands.options import namespace_option, output_option
 from salver.console.server import serve
+from salver.errors import UserError
 from serving.http.lifecycle import stop_signal
 from serving.kube.client import Client
 
@@ -22,13 +23,7 @@ from serving.kube.client import Client
 @output_option()
 @cluster_options
 def command(
-    namespace: str | None,
-    all_namespaces: bool,
-    port: int,
-    browse: bool | None,
-    output: str,
-    kubeconfig: str | None,
-    context: str | None,
+    namespace: str | None, all_namespaces: bool, port: int, browse: bool | None, output: str, connection: Connection
 ) -> None:
     """Watch services, models and graphs on a web page, and try predictions.
 
@@ -55,9 +50,9 @@ def command(
                 await stopped.wait()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
-            raise click.ClickException(f"cannot listen on port {port}: {cause}; choose another with --port") from error
+            raise UserError(f"cannot listen on port {port}: {cause}; choose another with --port") from error
 
-    run_connected(kubeconfig_or_local(kubeconfig, context), context, run)
+    connection.or_local().run(run)
 
 
 def _at_desktop() -> bool:

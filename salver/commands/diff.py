@@ -6,19 +6,18 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from salver.commands.findings import echo_findings, with_option
+from salver.commands.connection import Connection, cluster_options
 from salver.commands.options import (
+    echo_findings,
     echo_json,
     errors_exit_with_2,
     file_options,
-    kubeconfig_or_local,
-    named_files,
     namespace_option,
     output_option,
     paint,
     read_files,
+    with_option,
 )
-from salver.connection import cluster_options, run_connected
 from salver.files.writing import to_yaml
 from salver.preview.changes import Change
 from salver.preview.children import has_pods
@@ -44,15 +43,13 @@ _COLOURS = {"+": "green", "-": "red"}
 @output_option()
 @cluster_options
 def command(
-    filenames: tuple[str, ...],
-    arguments: tuple[str, ...],
+    files: Sequence[str],
     recursive: bool,
-    existing: tuple[str, ...],
+    existing: Sequence[str],
     namespace: str | None,
     manager_namespace: str,
     output: str,
-    kubeconfig: str | None,
-    context: str | None,
+    connection: Connection,
 ) -> None:
     """Show what applying manifests would change in a cluster, and whether pods would restart. It only reads.
 
@@ -74,9 +71,9 @@ def command(
         return effects, [*known.findings, *proposal.findings], sorted(snapshot.unseen)
 
     with errors_exit_with_2():
-        documents = read_files(named_files(filenames, arguments), recursive=recursive)
+        documents = read_files(files, recursive=recursive)
         assumed = read_files(existing, recursive=recursive)
-        effects, findings, unseen = run_connected(kubeconfig_or_local(kubeconfig, context), context, compare)
+        effects, findings, unseen = connection.or_local().run(compare)
 
     changes = [change for effect in effects for change in (effect.own, *effect.children.changes) if change]
     if output == "json":

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from configmap.decoding import CONFIG_MAP_NAME
-from salver.connection import cluster_options, run_connected
+from salver.commands.connection import Connection, cluster_options
 from salver.files.writing import to_yaml
 from salver.install.installation import FIELD_MANAGER, Installation, carry_out, prepare, wait_until_serving
 from salver.install.options import matching, namespace_option, timeout_option
@@ -45,7 +45,7 @@ from serving.kube.client import Client
 @click.option("--wait/--no-wait", default=True, help="Wait until the new manager leads and answers. On by default.")
 @timeout_option
 @cluster_options
-def command(kubeconfig: str | None, context: str | None, dry_run: bool, wait: bool, timeout: int, **flags: Any) -> None:
+def command(connection: Connection, dry_run: bool, wait: bool, timeout: int, **flags: Any) -> None:
     """Install or upgrade Salver, or put it in KServe's place. No model restarts.
 
     An existing ConfigMap and existing runtimes are kept. Over KServe, run `salver migrate` first.
@@ -61,7 +61,7 @@ def command(kubeconfig: str | None, context: str | None, dry_run: bool, wait: bo
             _print_objects(installation)
             return
         _announce(installation, client.server)
-        deadline = Deadline(timeout, click.echo)
+        deadline = Deadline(timeout)
         await carry_out(client, installation, deadline)
         click.echo(f"Applied {len(installation.apply)} objects.")
         if wait:
@@ -70,7 +70,7 @@ def command(kubeconfig: str | None, context: str | None, dry_run: bool, wait: bo
         if installation.over_kserve:
             click.echo("To return to KServe: salver migrate --back")
 
-    run_connected(kubeconfig, context, install, field_manager=FIELD_MANAGER)
+    connection.run(install, field_manager=FIELD_MANAGER)
 
 
 def _announce(installation: Installation, server: str) -> None:

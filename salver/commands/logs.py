@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import click
 
+from salver.commands.connection import run_locally
 from salver.commands.options import namespace_option, paint
-from salver.local.errors import LocalError
+from salver.errors import UserError
 from salver.local.home import Home
 from salver.local.resources import find, pod_label, title_of
-from salver.local.terminal import run_locally
 from serving.api.conditions import Condition
 from serving.diagnosis.containers import observed_containers
 from serving.kube.client import Client, path_of
@@ -65,7 +65,7 @@ def command(
         if not (found := await runs()):
             cause = Condition.of(resource, "Ready").message
             which = f"container {container}" if container else "container"
-            raise LocalError(
+            raise UserError(
                 f"{title_of(resource)} has no {which} that has {'been restarted' if previous else 'run'}. {cause}"
             )
         for run in found:

@@ -5,8 +5,8 @@ from functools import partial
 
 import click
 
+from salver.commands.connection import Connection, cluster_options
 from salver.commands.options import echo_json, errors_exit_with_2, output_option
-from salver.connection import cluster_options, run_connected
 from salver.install import revert
 from salver.install.installation import FIELD_MANAGER
 from salver.install.options import confirm, namespace_option, timeout_option, yes_option
@@ -22,9 +22,7 @@ from serving.kube.client import Client
 @yes_option
 @timeout_option
 @cluster_options
-def command(
-    kubeconfig: str | None, context: str | None, namespace: str | None, output: str, back: bool, yes: bool, timeout: int
-) -> None:
+def command(connection: Connection, namespace: str | None, output: str, back: bool, yes: bool, timeout: int) -> None:
     """Report what Salver would change in a cluster that runs KServe, and the steps of the switch. It only reads.
 
     Exits with 0 if no pod would restart, no mode change and no route become public; 1 if any would, or if something
@@ -44,15 +42,15 @@ def command(
         click.echo(f"Returning to KServe in namespace {plan.namespace} of {client.server}")
         click.echo("\n".join(plan.lines()))
         confirm("Go back?", yes=yes)
-        await revert.carry_out(client, plan, Deadline(timeout, click.echo), click.echo)
+        await revert.carry_out(client, plan, Deadline(timeout))
 
     if back and output == "json":
         raise click.UsageError("--back has no JSON output")
     with errors_exit_with_2():
         if back:
-            run_connected(kubeconfig, context, go_back, field_manager=FIELD_MANAGER)
+            connection.run(go_back, field_manager=FIELD_MANAGER)
             return
-        report = run_connected(kubeconfig, context, partial(build_report, namespace=namespace))
+        report = connection.run(partial(build_report, namespace=namespace))
     if output == "json":
         echo_json(report.to_json())
     else:

@@ -1,5 +1,6 @@
-"""kubectl's habits, for the commands that share them. `--kubeconfig` and `--context` are in `salver.connection`."""
+"""kubectl's habits, for the commands that share them. `--kubeconfig` and `--context` are in `connection`."""
 
+import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -8,33 +9,37 @@ from typing import Any
 
 import click
 
-from salver.connection import Command
+from salver.errors import UserError
 from salver.files.documents import Document, read_documents
-from salver.local.home import Home
+from salver.preview.findings import Finding
 from serving.yaml.position import FileError
 
-FILE = click.Path(allow_dash=True, readable=False)
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+
+_FILE = click.Path(allow_dash=True, readable=False)
 """Completes file names in a shell, and leaves their errors to the reader."""
 
 
-def file_options(command: Command) -> Command:
-    """Adds the parameters `filenames`, `arguments` and `recursive`: files come after `-f`, or by themselves."""
-    options = (
-        click.argument("arguments", metavar="[FILE]...", nargs=-1, type=FILE),
-        click.option("-R", "--recursive", is_flag=True, help="Also read the folders inside a folder."),
-        click.option(
-            "-f", "--filename", "filenames", multiple=True, type=FILE, help="A file, a folder, or - for standard input."
-        ),
-    )
-    for option in options:
-        command = option(command)
-    return command
+def file_options(command: Command, *, required: bool = True) -> Command:
+    """Adds the parameters `files` and `recursive`. Files come after `-f`, or by themselves."""
+
+    @click.option("-f", "--filename", multiple=True, type=_FILE, help="A file, a folder, or - for standard input.")
+    @click.option("-R", "--recursive", is_flag=True, help="Also read the folders inside a folder.")
+    @click.argument("arguments", metavar="[FILE]...", nargs=-1, type=_FILE)
+    @functools.wraps(command)
+    def with_files(filename: tuple[str, ...], arguments: tuple[str, ...], **others: Any) -> None:
+        if required and not (filename or arguments):
+            raise click.UsageError("Name a file, a folder, or - for standard input, with -f.")
+        command(files=filename + arguments, **others)
+
+    return with_files
 
 
-def named_files(filenames: Iterable[str], arguments: Iterable[str]) -> list[str]:
-    if names := [*filenames, *arguments]:
-        return names
-    raise click.UsageError("Name a file, a folder, or - for standard input, with -f.")
+def with_option(use: str = "Default: the ConfigMap and runtimes of a fresh install.") -> Decorator:
+    """Adds the parameter `existing`, through which the offline commands learn about a cluster."""
+    what = "Objects that the cluster already has, such as its inferenceservice-config and its runtimes."
+    return click.option("--with", "existing", multiple=True, type=_FILE, help=f"{what} {use}")
 
 
 def read_files(names: Iterable[str], *, recursive: bool) -> list[Document]:
@@ -42,23 +47,15 @@ def read_files(names: Iterable[str], *, recursive: bool) -> list[Document]:
     try:
         return read_documents(names, recursive=recursive)
     except FileError as error:
-        raise click.ClickException(str(error)) from error
+        raise UserError(str(error)) from error
 
 
-def namespace_option(default: str = "the kubeconfig's") -> Callable[[Command], Command]:
+def namespace_option(default: str = "the kubeconfig's") -> Decorator:
     """Adds the parameter `namespace`, which is None unless it is given. `default` is for the help text."""
     return click.option("-n", "--namespace", metavar="NAME", help=f"The namespace. Default: {default}.")
 
 
-def kubeconfig_or_local(kubeconfig: str | None, context: str | None) -> str | None:
-    """For commands that only read: the running local cluster, unless a flag or $KUBECONFIG chooses another."""
-    if kubeconfig or context or os.environ.get("KUBECONFIG") or not (home := Home.current()).is_running():
-        return kubeconfig
-    click.echo("Using the local cluster. Choose another with --context, --kubeconfig or $KUBECONFIG.", err=True)
-    return str(home.kubeconfig)
-
-
-def output_option(*formats: str) -> Callable[[Command], Command]:
+def output_option(*formats: str) -> Decorator:
     """Adds the parameter `output`. The first of the formats is the default; without any, text and json."""
     formats = formats or ("text", "json")
     return click.option("-o", "--output", type=click.Choice(formats), default=formats[0], help="The output format.")
@@ -76,6 +73,13 @@ def errors_exit_with_2() -> Iterator[None]:
 
 def echo_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def echo_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
+    """One line each, in the form that editors and CI systems link to its place."""
+    for finding in findings:
+        severity = paint(finding.severity, "yellow" if finding.problem.warning else "red", bold=True)
+        click.echo(f"{finding.position}: {severity}: {finding.message}", err=err)
 
 
 def paint(text: str, colour: str | None = None, *, bold: bool = False) -> str:

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 import httpx
 
+from salver.commands.connection import run_locally
 from salver.commands.options import namespace_option
+from salver.errors import UserError
 from salver.local.endpoint import Endpoint, locate, request_path
-from salver.local.errors import LocalError
 from salver.local.home import Home
 from salver.local.resources import find, title_of
-from salver.local.terminal import run_locally
 from serving.api.conditions import Condition
 from serving.api.own_annotations import SAMPLE_REQUEST
 from serving.api.status import ServingObject
@@ -46,7 +46,7 @@ def command(name: str, namespace: str | None, data: str | None, headers: tuple[s
 
     resource, endpoint = run_locally(home, look_up)
     if endpoint is None:
-        raise LocalError(f"{title_of(resource)} has no route.{_unready(resource)}")
+        raise UserError(f"{title_of(resource)} has no route.{_unready(resource)}")
     body = _body(data, resource)
     url = f"{endpoint.url}/{(path or request_path(resource, body)).removeprefix('/')}"
     try:
@@ -60,9 +60,9 @@ def command(name: str, namespace: str | None, data: str | None, headers: tuple[s
                 click.echo(chunk, nl=False)
             click.echo(nl=not chunk.endswith(b"\n"))
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-        raise LocalError(f"the request to {url} failed: {error}") from error
+        raise UserError(f"the request to {url} failed: {error}") from error
     if not answer.is_success:
-        raise LocalError(f"{url} answered {answer.status_code} {answer.reason_phrase}.{_unready(resource)}")
+        raise UserError(f"{url} answered {answer.status_code} {answer.reason_phrase}.{_unready(resource)}")
 
 
 def _body(data: str | None, resource: ServingObject) -> bytes:
@@ -75,7 +75,7 @@ def _body(data: str | None, resource: ServingObject) -> bytes:
     try:
         contents = sys.stdin.buffer.read() if data in ("-", "@-") else Path(data[1:]).expanduser().read_bytes()
     except OSError as error:
-        raise LocalError(f"cannot read {data[1:]}: {error.strerror}") from error
+        raise UserError(f"cannot read {data[1:]}: {error.strerror}") from error
     # Windows tools save JSON with a byte order mark, or as UTF-16, and servers take neither.
     try:
         json.loads(text := decode_text(contents))

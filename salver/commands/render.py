@@ -1,11 +1,19 @@
 """`salver render`"""
 
 import sys
+from collections.abc import Sequence
 
 import click
 
-from salver.commands.findings import echo_findings, with_option
-from salver.commands.options import echo_json, file_options, named_files, namespace_option, output_option, read_files
+from salver.commands.options import (
+    echo_findings,
+    echo_json,
+    file_options,
+    namespace_option,
+    output_option,
+    read_files,
+    with_option,
+)
 from salver.files.writing import to_yaml
 from salver.kinds import PARENTS
 from salver.preview.children import render_parent
@@ -20,14 +28,7 @@ from serving.kube.objects import AnyObject
 @with_option()
 @namespace_option("`default`, for objects that name none")
 @output_option("yaml", "json")
-def command(
-    filenames: tuple[str, ...],
-    arguments: tuple[str, ...],
-    recursive: bool,
-    existing: tuple[str, ...],
-    namespace: str | None,
-    output: str,
-) -> None:
+def command(files: Sequence[str], recursive: bool, existing: Sequence[str], namespace: str | None, output: str) -> None:
     """Print the objects that services and graphs become, without a cluster.
 
     Each Deployment or Knative Service also gives one Pod, as the pod webhook leaves it. Exits with 1 if
@@ -38,7 +39,7 @@ def command(
       salver render -f examples/iris.yaml
       kubectl get -n kserve cm/inferenceservice-config -o yaml | salver render -f iris.yaml --with -
     """
-    documents = read_files(named_files(filenames, arguments), recursive=recursive)
+    documents = read_files(files, recursive=recursive)
     cluster = apply_offline(documents, read_files(existing, recursive=recursive), namespace or "default")
     view, findings = cluster.view(), cluster.findings
     objects: dict[tuple[str, ...], AnyObject] = {}

@@ -8,12 +8,15 @@ from collections.abc import Awaitable, Callable
 import click
 
 from salver import rollouts
-from salver.commands.options import echo_json, namespace_option, output_option, paint
-from salver.connection import Command, cluster_options, run_connected
+from salver.commands.connection import Connection, cluster_options
+from salver.commands.options import Command, echo_json, namespace_option, output_option, paint
+from salver.errors import UserError
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.objects import Key
+
+_Verdict = Callable[[Client, ServingObject], Awaitable[list[str]]]
 
 _EXIT_CODES = {"Complete": 0, "Aborted": 1, "InProgress": 3}
 _COLOURS = {"Complete": "green", "Aborted": "red", "InProgress": "yellow"}
@@ -37,9 +40,7 @@ def command() -> None:
 @command.command()
 @_service_options
 @click.option("--wait", type=click.FloatRange(min=0), default=0, metavar="SECONDS", help="Wait for it to end.")
-def status(
-    name: str, namespace: str | None, kubeconfig: str | None, context: str | None, output: str, wait: float
-) -> None:
+def status(name: str, namespace: str | None, connection: Connection, output: str, wait: float) -> None:
     """Show the revisions and their shares of the traffic.
 
     Exits 0 if the rollout is complete, 1 if it was aborted or rolled back, and 3 if it is under way.
@@ -57,7 +58,7 @@ def status(
                 return state
             await asyncio.sleep(0.5)
 
-    state = run_connected(kubeconfig, context, follow)
+    state = connection.run(follow)
     if output == "json":
         echo_json(dataclasses.asdict(state))
     else:
@@ -69,40 +70,35 @@ def status(
 
 @command.command()
 @_service_options
-def promote(name: str, namespace: str | None, kubeconfig: str | None, context: str | None, output: str) -> None:
+def promote(name: str, namespace: str | None, connection: Connection, output: str) -> None:
     """Give the new revision all the traffic, as soon as it is Ready. This also lifts an abort.
 
     \b
     Example:
       salver rollout promote iris
     """
-    _decide(rollouts.promote, "promoted", Key(namespace or "", name), kubeconfig, context, output)
+    _decide(rollouts.promote, "promoted", name, namespace, connection, output)
 
 
 @command.command()
 @_service_options
-def abort(name: str, namespace: str | None, kubeconfig: str | None, context: str | None, output: str) -> None:
+def abort(name: str, namespace: str | None, connection: Connection, output: str) -> None:
     """Send all the traffic to the last good revision. Applying the same manifest again does not undo this.
 
     \b
     Example:
       salver rollout abort iris
     """
-    _decide(rollouts.abort, "aborted", Key(namespace or "", name), kubeconfig, context, output)
+    _decide(rollouts.abort, "aborted", name, namespace, connection, output)
 
 
 def _decide(
-    verdict: Callable[[Client, ServingObject], Awaitable[list[str]]],
-    done: str,
-    key: Key,
-    kubeconfig: str | None,
-    context: str | None,
-    output: str,
+    verdict: _Verdict, done: str, name: str, namespace: str | None, connection: Connection, output: str
 ) -> None:
     async def work(client: Client) -> list[str]:
-        return await verdict(client, await _service(client, key.name, key.namespace))
+        return await verdict(client, await _service(client, name, namespace))
 
-    revisions = run_connected(kubeconfig, context, work, field_manager=rollouts.FIELD_MANAGER)
+    revisions = connection.run(work, field_manager=rollouts.FIELD_MANAGER)
     if output == "json":
         echo_json({done: revisions})
     else:
@@ -112,5 +108,5 @@ def _decide(
 async def _service(client: Client, name: str, namespace: str | None) -> ServingObject:
     key = Key(namespace or client.namespace, name)
     if (service := await client.get(INFERENCE_SERVICE, key)) is None:
-        raise click.ClickException(f"There is no InferenceService {name} in the namespace {key.namespace}.")
+        raise UserError(f"There is no InferenceService {name} in the namespace {key.namespace}.")
     return service

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import click
 import msgspec
 
+from salver.commands.connection import run_locally
 from salver.commands.options import output_option
 from salver.local.endpoint import locate
 from salver.local.home import Home, loopback_url
 from salver.local.lifecycle import why_stopped
 from salver.local.resources import list_all
-from salver.local.terminal import run_locally
 from serving.api.conditions import Condition
 from serving.api.status import ServingObject
 from serving.kube.client import Client

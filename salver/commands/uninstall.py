@@ -2,11 +2,11 @@
 
 import click
 
-from salver.connection import cluster_options, run_connected
+from salver.commands.connection import Connection, cluster_options
+from salver.errors import UserError
 from salver.install import discovery
 from salver.install.backup import read_backup
 from salver.install.bundle import MANAGER, describe
-from salver.install.errors import InstallError
 from salver.install.installation import FIELD_MANAGER
 from salver.install.options import confirm, namespace_option, timeout_option, yes_option
 from salver.install.removal import find_control_plane, remove
@@ -28,7 +28,7 @@ and deleting a service or a TrainedModel waits until you remove its finalizer.""
 @yes_option
 @timeout_option
 @cluster_options
-def command(kubeconfig: str | None, context: str | None, namespace: str | None, yes: bool, timeout: int) -> None:
+def command(connection: Connection, namespace: str | None, yes: bool, timeout: int) -> None:
     """Remove the manager, the activator, their webhooks and their roles.
 
     Users' resources and their pods stay, and so do the CRDs, the namespace, the ConfigMap and the runtimes.
@@ -43,9 +43,9 @@ def command(kubeconfig: str | None, context: str | None, namespace: str | None, 
         home = namespace or await discovery.find_namespace(client)
         manager = await client.get(DEPLOYMENT, Key(home, MANAGER)) if home else None
         if manager and not discovery.is_salver(manager):
-            raise InstallError(f"the manager in namespace {home} is KServe's; `salver migrate --back` tidies up there")
+            raise UserError(f"the manager in namespace {home} is KServe's; `salver migrate --back` tidies up there")
         if home and (actual := await discovery.running_elsewhere(client, home)):
-            raise InstallError(f"{actual}, not in {home}")
+            raise UserError(f"{actual}, not in {home}")
         objects = await find_control_plane(client, home) if home else []
         if not home or not objects:
             click.echo("Salver is not installed.")
@@ -57,9 +57,9 @@ def command(kubeconfig: str | None, context: str | None, namespace: str | None, 
         if await read_backup(client, home):
             click.echo("It does not bring KServe back; `salver migrate --back` does.")
         confirm("Uninstall?", yes=yes)
-        async with everything_awake(client, home, Deadline(timeout, click.echo)):
+        async with everything_awake(client, home, Deadline(timeout)):
             await remove(client, objects)
         for obj in objects:
             click.echo(f"Deleted {describe(obj)}")
 
-    run_connected(kubeconfig, context, uninstall, field_manager=FIELD_MANAGER)
+    connection.run(uninstall, field_manager=FIELD_MANAGER)

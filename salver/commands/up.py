@@ -3,21 +3,24 @@
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import cast
 
 import click
 
 from configmap.quantity import parse_quantity
+from salver.commands.connection import run_locally
 from salver.commands.options import file_options, namespace_option, read_files
+from salver.errors import UserError
 from salver.files.documents import Document
 from salver.local import lifecycle
 from salver.local.applying import apply_all
 from salver.local.binaries import CLUSTER
 from salver.local.endpoint import curl_line, locate
-from salver.local.errors import LocalError
 from salver.local.home import Home
 from salver.local.host_commands import commands_in
 from salver.local.local_paths import localize
@@ -25,7 +28,6 @@ from salver.local.node.capacity import set_capacity
 from salver.local.node.environments import interpreter_in
 from salver.local.node.errors import CannotPull
 from salver.local.resources import KINDS, list_all, title_of
-from salver.local.terminal import progress_line, run_locally
 from salver.local.waiting import NotReady, wait_until_ready
 from serving.api.inference_service import is_stopped
 from serving.api.status import ServingObject
@@ -57,7 +59,7 @@ def _python(_context: click.Context, _parameter: click.Parameter, path: str | No
 
 
 @click.command()
-@file_options
+@partial(file_options, required=False)
 @namespace_option("default")
 @click.option("-y", "--yes", is_flag=True, help="Run the commands in the files without asking.")
 @click.option("--port", type=click.IntRange(1, 65535), help="The gateway's. Default: as last time, or 8080, if free.")
@@ -65,8 +67,7 @@ def _python(_context: click.Context, _parameter: click.Parameter, path: str | No
 @click.option("--capacity", metavar="LIST", callback=_capacity, help="What the node offers: cpu=8,nvidia.com/gpu=1.")
 @click.option("--timeout", default=900.0, metavar="SECONDS", help="How long to wait for Ready. Default: 900.")
 def command(
-    arguments: tuple[str, ...],
-    filenames: tuple[str, ...],
+    files: Sequence[str],
     recursive: bool,
     namespace: str | None,
     yes: bool,
@@ -85,7 +86,7 @@ def command(
       salver up examples/iris.yaml
     """
     home = Home.current()
-    documents = read_files(map(_or_packaged, (*filenames, *arguments)), recursive=recursive)
+    documents = read_files(map(_or_packaged, files), recursive=recursive)
     if not yes:
         _confirm([line for document in documents for line in commands_in(document)])
 
@@ -98,7 +99,7 @@ def command(
                 client, home, resources if documents else await list_all(client), timeout, show
             )
         except NotReady as error:
-            raise LocalError(await _diagnose(client, home, error)) from error
+            raise UserError(await _diagnose(client, home, error)) from error
         described = [await _describe(client, home, resource) for resource in resources[:_MOST_SHOWN]]
         rest = len(resources) - _MOST_SHOWN
         return described + ([f"{rest} more are Ready; `salver status` lists them.\n"] if rest > 0 else [])
@@ -113,7 +114,7 @@ def command(
         prefetch(localized)
     was_running = home.is_running()
     try:
-        with progress_line() as show:
+        with _progress_line() as show:
             _start(home, port, show)
             paragraphs = run_locally(home, lambda client: deploy(client, show))
     except KeyboardInterrupt:
@@ -132,7 +133,7 @@ def _localized(documents: Sequence[Document], home: Home, python: Path | None) -
     try:
         return [replace(document, object=localize(document, settings, python)) for document in documents]
     except FileError as error:
-        raise LocalError(str(error)) from error
+        raise UserError(str(error)) from error
 
 
 def _confirm(commands: Sequence[str]) -> None:
@@ -141,8 +142,23 @@ def _confirm(commands: Sequence[str]) -> None:
     click.echo("These commands will run on this machine as you, outside any container:", err=True)
     click.echo("".join(f"  {line}\n" for line in commands), err=True)
     if sys.stdin.closed or not sys.stdin.isatty():
-        raise LocalError("there is no terminal to ask on. Pass --yes to run them.")
+        raise UserError("there is no terminal to ask on. Pass --yes to run them.")
     click.confirm("Run them?", abort=True, err=True)
+
+
+@contextmanager
+def _progress_line() -> Iterator[Callable[[str], None]]:
+    """Yields a function that shows a step on standard error: by a spinner on a terminal, or else as a line each."""
+    skip_repeats = lru_cache(maxsize=1)
+    if not sys.stderr.isatty():
+        yield skip_repeats(lambda step: click.echo(step, err=True))
+        return
+
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status("") as spinner:
+        yield skip_repeats(lambda step: spinner.update(Text(step)))
 
 
 def _start(home: Home, port: int | None, show: Callable[[str], None]) -> None:

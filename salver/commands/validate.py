@@ -1,13 +1,19 @@
 """`salver validate`"""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import click
 
-from salver.commands.findings import echo_findings, with_option
-from salver.commands.options import echo_json, file_options, named_files, namespace_option, output_option
+from salver.commands.options import (
+    echo_findings,
+    echo_json,
+    file_options,
+    namespace_option,
+    output_option,
+    with_option,
+)
 from salver.files.documents import Document, parse_documents
 from salver.files.sources import expand, read_source
 from salver.preview.admission import known_kind, misnamed_kind
@@ -27,10 +33,9 @@ from serving.yaml.position import FileError, Position
 @click.option("--strict", is_flag=True, help="Count warnings as failures.")
 @output_option()
 def command(
-    filenames: tuple[str, ...],
-    arguments: tuple[str, ...],
+    files: Sequence[str],
     recursive: bool,
-    existing: tuple[str, ...],
+    existing: Sequence[str],
     namespace: str | None,
     fix: bool,
     strict: bool,
@@ -46,14 +51,13 @@ def command(
       salver validate -f examples/
       kustomize build overlays/prod | salver validate --strict -f -
     """
-    names = named_files(filenames, arguments)
-    if fix and "-" in names:
+    if fix and "-" in files:
         raise click.UsageError("--fix rewrites files, so it cannot take standard input.")
     given, known = _Files(), _Files()
-    given.read(names, recursive=recursive, fix=fix)
+    given.read(files, recursive=recursive, fix=fix)
     known.read(existing, recursive=recursive)
     if not given.documents and not given.findings:
-        given.findings.append(Finding.of_error(FileError(Position(", ".join(names)), "has no objects")))
+        given.findings.append(Finding.of_error(FileError(Position(", ".join(files)), "has no objects")))
 
     cluster = apply_offline(given.documents, known.documents, namespace or "default")
     legacy = [Finding.of(each, block.problem) for each in given.documents for block in legacy_blocks(each)]

@@ -7,8 +7,8 @@ from io import StringIO
 import click
 from click.shell_completion import CompletionItem
 
-from salver.commands.options import echo_json, errors_exit_with_2, kubeconfig_or_local, namespace_option, output_option
-from salver.connection import cluster_options, run_connected
+from salver.commands.connection import Connection, cluster_options
+from salver.commands.options import echo_json, errors_exit_with_2, namespace_option, output_option
 from salver.local.resources import find, list_all
 from salver.why.chain import Chain, State
 from salver.why.explain import explain
@@ -23,11 +23,10 @@ def _complete_name(context: click.Context, parameter: click.Parameter, incomplet
     async def resources(client: Client) -> list[ServingObject]:
         return await list_all(client, context.params.get("namespace") or client.namespace)
 
-    kube_context = context.params.get("context")
+    connection = Connection(context.params.get("kubeconfig"), context.params.get("context"))
     try:
         with redirect_stderr(StringIO()):  # A remark would land in the middle of the user's command line.
-            kubeconfig = kubeconfig_or_local(context.params.get("kubeconfig"), kube_context)
-        found = run_connected(kubeconfig, kube_context, resources)
+            found = connection.or_local().run(resources)
     except click.ClickException:
         return []
     kinds = {key_of(each).name: each["kind"] for each in found}
@@ -39,7 +38,7 @@ def _complete_name(context: click.Context, parameter: click.Parameter, incomplet
 @namespace_option()
 @output_option()
 @cluster_options
-def command(name: str, namespace: str | None, output: str, kubeconfig: str | None, context: str | None) -> None:
+def command(name: str, namespace: str | None, output: str, connection: Connection) -> None:
     """Explain why a service, model or graph is not Ready.
 
     It follows the resource from its runtime to its route, and prints the first broken link with the evidence and the
@@ -58,7 +57,7 @@ def command(name: str, namespace: str | None, output: str, kubeconfig: str | Non
         return explain(await gather_facts(client, await find(client, namespace or client.namespace, name)))
 
     with errors_exit_with_2():
-        chain = run_connected(kubeconfig_or_local(kubeconfig, context), context, investigate)
+        chain = connection.or_local().run(investigate)
     if output == "json":
         echo_json(chain.to_json())
     else:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import cast
 
+from salver.errors import UserError
 from salver.install.bundle import CONFINED, MANAGER, PART_OF, RUNTIME_KINDS, Options, describe
 from salver.install.discovery import is_salver, main_container
-from salver.install.errors import InstallError
 from serving.kube.objects import Manifest, annotations_of, labels_of
 from serving.kube.shapes import Deployment
 
@@ -84,7 +84,7 @@ def config_edits(shipped: Manifest, live: Manifest, options: Options) -> dict[st
             # Field names match in any case, so `Image` must not stay beside `image`.
             others = {name: value for name, value in current.items() if name.lower() not in map(str.lower, fields)}
         except (ValueError, AttributeError) as error:
-            raise InstallError(f"{describe(live)}: key {key} is not a JSON object; correct it first") from error
+            raise UserError(f"{describe(live)}: key {key} is not a JSON object; correct it first") from error
         if others | fields != current or key not in data:
             edits[key] = json.dumps(others | fields, indent=2)
     return edits

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
+from salver.errors import UserError
 from salver.install.bundle import PART_OF, kind_of
-from salver.install.errors import InstallError
 from serving.kube.client import Client
 from serving.kube.kinds import CONFIG_MAP
 from serving.kube.objects import Key, Manifest, key_of
@@ -35,13 +35,11 @@ async def read_backup(client: Client, namespace: str) -> list[Manifest] | None:
         return None
     data = data_of(backup)
     if data.get("format") != _FORMAT:
-        raise InstallError(
-            f"ConfigMap {namespace}/{BACKUP} has format {data.get('format')}; use the Salver that wrote it"
-        )
+        raise UserError(f"ConfigMap {namespace}/{BACKUP} has format {data.get('format')}; use the Salver that wrote it")
     try:
         objects: list[Manifest] = json.loads(data.get("objects.json", ""))
     except ValueError as error:
-        raise InstallError(f"ConfigMap {namespace}/{BACKUP}: objects.json is damaged: {error}") from error
+        raise UserError(f"ConfigMap {namespace}/{BACKUP}: objects.json is damaged: {error}") from error
     return objects
 
 

@@ -4,8 +4,8 @@ import asyncio
 import time
 
 from configmap.decoding import CONFIG_MAP_NAME
+from salver.errors import UserError
 from salver.install.bundle import MANAGER, MANAGER_ACCOUNT
-from salver.install.errors import InstallError
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.errors import NotFound
@@ -32,7 +32,7 @@ async def find_namespace(client: Client) -> str | None:
     for kind, name in signs.items():
         namespaces = sorted(key_of(obj).namespace for obj in await client.list(kind, fields=f"metadata.name={name}"))
         if len(namespaces) > 1:
-            raise InstallError(f"{kind.name} {name} is in {' and '.join(namespaces)}; choose one with --namespace")
+            raise UserError(f"{kind.name} {name} is in {' and '.join(namespaces)}; choose one with --namespace")
         if namespaces:
             return namespaces[0]
     return None
@@ -43,7 +43,7 @@ async def find_manager(client: Client, namespace: str | None) -> Deployment:
     manager = await client.get(kinds.DEPLOYMENT, Key(namespace, MANAGER)) if namespace else None
     if manager is None:
         where = f"namespace {namespace}" if namespace else "any namespace"
-        raise InstallError(f"neither KServe nor Salver is installed: there is no Deployment {MANAGER} in {where}")
+        raise UserError(f"neither KServe nor Salver is installed: there is no Deployment {MANAGER} in {where}")
     return manager
 
 
@@ -65,10 +65,10 @@ async def refuse_other_managers(client: Client, namespace: str) -> None:
     """The Lease keeps two managers apart only if they share a namespace."""
     advice = "Two managers would fight over every model. Install in that namespace, or stop that manager first"
     if other_manager := await running_elsewhere(client, namespace):
-        raise InstallError(f"{other_manager}. {advice}.")
+        raise UserError(f"{other_manager}. {advice}.")
     for lease in await client.list(kinds.LEASE, fields=f"metadata.name={LEASE}"):
         if (other := key_of(lease).namespace) != namespace and await _is_renewed(client, lease):
-            raise InstallError(f"{lease['spec']['holderIdentity']} leads from namespace {other}. {advice}.")
+            raise UserError(f"{lease['spec']['holderIdentity']} leads from namespace {other}. {advice}.")
 
 
 async def _is_renewed(client: Client, lease: Lease) -> bool:

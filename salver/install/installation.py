@@ -9,11 +9,11 @@ from typing import Any
 
 from configmap.decoding import CONFIG_MAP_NAME
 from salver import manifests
+from salver.errors import UserError
 from salver.install import discovery, waiting
 from salver.install.adaptation import Existing, adapt, config_edits, is_ours
 from salver.install.backup import render_backup
 from salver.install.bundle import CONFINED, MANAGER, PART_OF, Options, bundle, describe, kind_of
-from salver.install.errors import InstallError
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME
 from serving.api.status import ServingObject
@@ -95,7 +95,7 @@ async def carry_out(client: Client, installation: Installation, deadline: waitin
                 await _take_ownership(client, obj)
             applied = await client.apply(kind_of(obj), obj)
         except ApiError as error:
-            raise InstallError(f"{describe(obj)} was refused: {error}") from error
+            raise UserError(f"{describe(obj)} was refused: {error}") from error
         if installation.ca_bundle:
             await _copy_ca_bundle(client, applied, installation.ca_bundle)
         if kinds.CUSTOM_RESOURCE_DEFINITION.describes(obj):
@@ -162,7 +162,7 @@ async def _copy_ca_bundle(client: Client, obj: Manifest, ca_bundle: str) -> None
 async def _refuse_old_kubernetes(client: Client) -> None:
     version = (await client.request("GET", "/version"))["gitVersion"]
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_KUBERNETES:
-        raise InstallError(f"the cluster runs Kubernetes {version}; Salver needs 1.{_OLDEST_KUBERNETES[1]} or later")
+        raise UserError(f"the cluster runs Kubernetes {version}; Salver needs 1.{_OLDEST_KUBERNETES[1]} or later")
 
 
 async def _refuse_without_istio(client: Client, objects: list[Manifest]) -> None:
@@ -170,14 +170,12 @@ async def _refuse_without_istio(client: Client, objects: list[Manifest]) -> None
         try:
             await client.list(kind_of(gateway), key_of(gateway).namespace)
         except NotFound as error:
-            raise InstallError(
-                "--istio-gateway needs Istio, and the cluster does not serve its Gateway kind"
-            ) from error
+            raise UserError("--istio-gateway needs Istio, and the cluster does not serve its Gateway kind") from error
 
 
 async def _refuse_losing_settings(client: Client, namespace: str) -> None:
     for config in await client.list(kinds.CONFIG_MAP, fields=f"metadata.name={CONFIG_MAP_NAME}"):
-        raise InstallError(
+        raise UserError(
             f"the models were made from {describe(config)}, and other settings could restart them. "
             f"Install in that namespace, or copy it to {namespace} first."
         )
@@ -185,7 +183,7 @@ async def _refuse_losing_settings(client: Client, namespace: str) -> None:
 
 def _refuse_foreign_certificate(existing: Existing, namespace: str) -> None:
     if existing.injected_from and existing.injected_from.partition("/")[0] != namespace:
-        raise InstallError(
+        raise UserError(
             f"the webhooks trust Certificate {existing.injected_from}, which a manager in {namespace} cannot use. "
             "Install in that namespace, or delete KServe's webhook configurations first."
         )
@@ -193,6 +191,6 @@ def _refuse_foreign_certificate(existing: Existing, namespace: str) -> None:
 
 def _refuse_services_elsewhere(services: list[ServingObject], namespace: str) -> None:
     if elsewhere := sorted({key_of(service).namespace for service in services} - {namespace}):
-        raise InstallError(
+        raise UserError(
             f"an install confined to {namespace} would abandon the InferenceServices in {', '.join(elsewhere[:10])}"
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import click
 
-from salver.install.errors import InstallError
+from salver.errors import UserError
 
 
 def matching(pattern: str, expected: str) -> Callable[[click.Context, click.Parameter, str | None], str | None]:
@@ -40,5 +40,5 @@ def confirm(question: str, *, yes: bool) -> None:
     if yes:
         return
     if not sys.stdin.isatty():
-        raise InstallError("nothing was changed: there is no terminal to ask on, so pass --yes to go ahead")
+        raise UserError("nothing was changed: there is no terminal to ask on, so pass --yes to go ahead")
     click.confirm(question, abort=True)

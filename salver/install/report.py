@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from configmap.config import load_config
 from configmap.decoding import CONFIG_MAP_NAME
 from salver import manifests
+from salver.errors import UserError
 from salver.install import discovery
 from salver.install.assessment import Impact, for_each_parent, impact_on
 from salver.install.bundle import WEBHOOK_KINDS, Options, bundle, describe
-from salver.install.errors import InstallError
 from salver.install.install_tools import protection_steps
 from salver.install.installation import find_live
 from salver.preview.changes import Change
@@ -67,7 +67,7 @@ async def build_report(client: Client, namespace: str | None) -> MigrationReport
     namespace = key_of(manager).namespace
     config = await client.get(kinds.CONFIG_MAP, Key(namespace, CONFIG_MAP_NAME))
     if config is None:
-        raise InstallError(
+        raise UserError(
             f"there is no ConfigMap {CONFIG_MAP_NAME} in namespace {namespace}, so no manager can be running"
         )
     snapshot = await Snapshot.take(client, namespace, whole=True)

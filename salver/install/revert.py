@@ -8,18 +8,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+import click
+
 from configmap.config import load_config
 from configmap.decoding import CONFIG_MAP_NAME
 from salver import rollouts
+from salver.errors import UserError
 from salver.install import discovery, scaled_to_zero
 from salver.install.assessment import Impact, for_each_parent, impact_on
 from salver.install.backup import BACKUP, read_backup, restore
 from salver.install.bundle import describe
-from salver.install.errors import InstallError
 from salver.install.installation import wait_until_serving
 from salver.install.removal import find_control_plane, remove
 from salver.install.report import impact_lines
-from salver.install.waiting import Deadline, Say
+from salver.install.waiting import Deadline
 from salver.kinds import parent_kind_of
 from salver.preview.children import plan_parent
 from salver.preview.snapshot import Snapshot
@@ -44,6 +46,9 @@ _SAVED_KEY = "_salver"
 
 # With these reasons, the spec asks for a revision that is known to be bad, or not known to be good.
 _UNPROVEN = ("Aborted", "RolledBack", "CanaryNotReady")
+_WITHOUT_BACKUP = """\
+Salver now does only what KServe would. Run `salver uninstall`, install KServe v0.20.0 in its place,
+and run this command again to remove anything that is left."""
 
 
 @dataclass(frozen=True)
@@ -94,13 +99,11 @@ async def prepare(client: Client, namespace: str | None) -> Revert:
     # With no manager there is no webhook either, so the user could not mend the spec if we insisted.
     if revert.salver_runs and (unfit := [each for each in revert.mid_rollout if _rollout_of(each).reason in _UNPROVEN]):
         causes = "".join(f"\n  {describe(each)}: {_rollout_of(each).message}" for each in unfit)
-        raise InstallError(
-            f"KServe would give these revisions all the traffic. Apply the last good spec first:{causes}"
-        )
+        raise UserError(f"KServe would give these revisions all the traffic. Apply the last good spec first:{causes}")
     return revert
 
 
-async def carry_out(client: Client, revert: Revert, deadline: Deadline, say: Say) -> None:
+async def carry_out(client: Client, revert: Revert, deadline: Deadline) -> None:
     if revert.salver_runs:
         for service in revert.mid_rollout:
             await _promote(client, key_of(service))
@@ -114,24 +117,23 @@ async def carry_out(client: Client, revert: Revert, deadline: Deadline, say: Say
 
     if discovery.is_salver(revert.manager):
         if not revert.kserve:
-            say("Salver now does only what KServe would. Run `salver uninstall`, install KServe v0.20.0 in its place,")
-            say("and run this command again to remove anything that is left.")
+            click.echo(_WITHOUT_BACKUP)
             return
         # The Deployment goes last: a run that is interrupted before it still finds Salver's, and starts over.
         for saved in sorted(revert.kserve, key=kinds.DEPLOYMENT.describes):
             await restore(client, saved)
     await wait_until_serving(client, [revert.manager], deadline)
-    await _remove_leftovers(client, revert, say)
-    say("KServe is back.")
+    await _remove_leftovers(client, revert)
+    click.echo("KServe is back.")
 
 
-async def _remove_leftovers(client: Client, revert: Revert, say: Say) -> None:
+async def _remove_leftovers(client: Client, revert: Revert) -> None:
     """What a manager that was not running could not do, and then Salver itself."""
     for service in await restore_services(client, revert.namespace):
-        say(f"Woke {service}")
+        click.echo(f"Woke {service}")
     for child in await _leftovers(client, revert.namespace):
         await client.delete(kind_of(child), key_of(child), uid=child["metadata"]["uid"])
-        say(f"Deleted {describe(child)}")
+        click.echo(f"Deleted {describe(child)}")
     # KServe's objects bear Salver's label if its manifests were applied over Salver's by hand.
     kserves = ("kserve-", ".serving.kserve.io")
     salvers = [

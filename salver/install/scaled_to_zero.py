@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from configmap.decoding import CONFIG_MAP_NAME
-from salver.install.errors import InstallError
+from salver.errors import UserError
 from salver.install.waiting import Deadline
 from salver.wording import some_of
 from serving.kube import kinds
@@ -49,4 +49,4 @@ def _without_scale_to_zero(text: str) -> dict[str, object]:
     try:
         return {name: value for name, value in json.loads(text).items() if name.lower() != "scaletozero"}
     except (ValueError, AttributeError) as error:
-        raise InstallError(f"key salver of {CONFIG_MAP_NAME} is not a JSON object; correct it first") from error
+        raise UserError(f"key salver of {CONFIG_MAP_NAME} is not a JSON object; correct it first") from error

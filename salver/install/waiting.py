@@ -4,8 +4,10 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
+import click
+
+from salver.errors import UserError
 from salver.install.discovery import LEASE
-from salver.install.errors import InstallError
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.diagnosis.deployments import is_complete
 from serving.diagnosis.pods import STARTING, diagnose_pod, setup_failure
@@ -15,7 +17,6 @@ from serving.kube.errors import ApiError, Unreachable
 from serving.kube.objects import Key, condition_of, is_observed, is_terminating, key_of, true_condition
 from serving.kube.shapes import Deployment, Pod
 
-Say = Callable[[str], None]
 Obstacle = Callable[[], Awaitable[str | None]]
 """What is still missing, or None."""
 
@@ -23,10 +24,9 @@ Obstacle = Callable[[], Awaitable[str | None]]
 class Deadline:
     """One time limit for all the waits of a command."""
 
-    def __init__(self, seconds: float, say: Say) -> None:
+    def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._ends_at = time.monotonic() + seconds
-        self._say = say
 
     async def until_clear(self, obstacle: Obstacle) -> None:
         said = None
@@ -39,9 +39,9 @@ class Deadline:
             if found is None:
                 return
             if time.monotonic() > self._ends_at:
-                raise InstallError(f"gave up after {self._seconds:g} s: {found}. It is safe to run the command again.")
+                raise UserError(f"gave up after {self._seconds:g} s: {found}. It is safe to run the command again.")
             if found != said:
-                self._say(f"  waiting: {found}")
+                click.echo(f"  waiting: {found}")
                 said = found
             await asyncio.sleep(0.5 + time.monotonic() - began)  # A costly question is asked less often.
 

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
+from salver.errors import UserError
 from salver.files.documents import Document
-from salver.local.errors import LocalError
 from salver.local.resources import KINDS, title_of
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.kube.client import Client, path_of
@@ -28,7 +28,7 @@ async def apply_all(client: Client, documents: Sequence[Document], namespace: st
         results = await asyncio.gather(*map(applier.apply, batch))
         refusals = [(each, result) for each, result in zip(batch, results, strict=True) if isinstance(result, str)]
         if refusals:
-            raise LocalError("\n".join(line for each, why in refusals for line in _explain(each, why, namespace)))
+            raise UserError("\n".join(line for each, why in refusals for line in _explain(each, why, namespace)))
         applied += (result for result in results if isinstance(result, dict))
         applier.expect_new_kinds |= any(CUSTOM_RESOURCE_DEFINITION.describes(each.object) for each in batch)
     return applied

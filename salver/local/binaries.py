@@ -8,8 +8,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from salver.errors import UserError
 from salver.local.cache import cache_entry, fill, is_complete
-from salver.local.errors import LocalError
 
 _PLATFORMS = {("Linux", "x86_64"), ("Linux", "aarch64"), ("Darwin", "arm64"), ("Darwin", "x86_64")}
 _INSTALLED = ".installed"
@@ -38,7 +38,7 @@ class Binaries:
     def _install(self) -> None:
         system, machine = platform.system(), platform.machine()
         if (system, machine) not in _PLATFORMS:
-            raise LocalError(
+            raise UserError(
                 f"conda-forge has no {self.name} binaries for {system} on {machine}. "
                 "The local cluster runs on Linux, WSL2 and macOS, on x86-64 or 64-bit Arm."
             )
@@ -46,7 +46,7 @@ class Binaries:
         command = [sys.executable, "-P", "-m", __name__, str(self._prefix), *self.packages]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if not (self._prefix / _INSTALLED).exists():
-            raise LocalError(
+            raise UserError(
                 f"could not fetch {', '.join(self.packages)} from conda-forge for {system} on {machine}. "
                 f"The first run needs a network connection.\n{result.stderr.strip()[-2000:]}"
             )

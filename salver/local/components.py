@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from salver.local.errors import LocalError
+from salver.errors import UserError
 from salver.local.home import ComponentState, Home, RunState
 from salver.local.processes import spawn, terminate
 
@@ -29,7 +29,7 @@ class Component:
 
 
 async def keep_running(component: Component, home: Home, run: RunState) -> None:
-    """Until cancelled. Raises LocalError if it exits while the cluster starts, or keeps exiting later."""
+    """Until cancelled. Raises UserError if it exits while the cluster starts, or keeps exiting later."""
     record = run.components.setdefault(component.name, ComponentState())
     path = home.logs / f"{component.name}.log"
     crashes: list[float] = []
@@ -40,7 +40,7 @@ async def keep_running(component: Component, home: Home, run: RunState) -> None:
                     component.command, env=_inherited() | dict(component.env), cwd=home.run, output=output.fileno()
                 )
             except OSError as error:
-                raise LocalError(f"cannot start {component.name}: {error}") from error
+                raise UserError(f"cannot start {component.name}: {error}") from error
         try:
             record.pid = process.pid
             home.publish(run)
@@ -53,7 +53,7 @@ async def keep_running(component: Component, home: Home, run: RunState) -> None:
         crashes = [*(crash for crash in crashes if time.monotonic() - crash < _CRASH_WINDOW), time.monotonic()]
         if run.phase == "starting" or len(crashes) >= _MOST_CRASHES:
             again = f", {len(crashes)} times in a minute" if len(crashes) > 1 else ""
-            raise LocalError(f"{component.name} {record.last_exit}{again}. {log_tail(path)}")
+            raise UserError(f"{component.name} {record.last_exit}{again}. {log_tail(path)}")
         log.warning("%s %s; starting it again", component.name, record.last_exit)
         record.restarts += 1
         await asyncio.sleep(0.2)

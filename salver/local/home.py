@@ -9,7 +9,7 @@ from typing import Literal, Self, TypeVar
 
 import msgspec
 
-from salver.local.errors import LocalError
+from salver.errors import UserError
 from salver.local.ports import LOOPBACK
 
 FORMAT = 1
@@ -89,12 +89,12 @@ class Home:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Purging deletes the folder, so it must never be one that holds anything else.
             if not self.exists and any(not entry.name.startswith(".cluster.json") for entry in self.root.iterdir()):
-                raise LocalError(f"{self.root} has other files in it. Set SALVER_HOME to a new or empty folder.")
+                raise UserError(f"{self.root} has other files in it. Set SALVER_HOME to a new or empty folder.")
             self.root.chmod(0o700)
             if not self.exists:
                 self.save(Settings(FORMAT, id=secrets.token_hex(8), signing_key=secrets.token_hex(32)))
         except OSError as error:
-            raise LocalError(f"cannot keep state in {self.root}: {error.strerror}. SALVER_HOME moves it.") from error
+            raise UserError(f"cannot keep state in {self.root}: {error.strerror}. SALVER_HOME moves it.") from error
 
     def purge(self) -> None:
         """Remove what Salver put there, and the folder if that empties it."""
@@ -107,7 +107,7 @@ class Home:
 
     def settings(self) -> Settings:
         if (found := self._read(_Versioned).format) != FORMAT:
-            raise LocalError(
+            raise UserError(
                 f"{self.root} has state format {found}, and this Salver reads format {FORMAT}. "
                 "Upgrade Salver, or set SALVER_HOME to another folder."
             )
@@ -139,4 +139,4 @@ class Home:
         try:
             return msgspec.json.decode(self._settings.read_bytes(), type=shape)
         except (OSError, msgspec.DecodeError) as error:
-            raise LocalError(f"cannot read {self._settings}: {error}. Delete its folder to start afresh.") from error
+            raise UserError(f"cannot read {self._settings}: {error}. Delete its folder to start afresh.") from error

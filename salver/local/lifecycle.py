@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable
 from typing import IO
 
+from salver.errors import UserError
 from salver.local.components import log_tail
-from salver.local.errors import LocalError
 from salver.local.home import Home, RunState, Settings
 from salver.local.ports import free_port, is_free
 from salver.local.processes import MARKER, sweep
@@ -28,7 +28,7 @@ def start(home: Home, port: int | None) -> None:
         while not _try_lock(lock):
             if home.is_running() and (run := home.run_state()) and run.phase in ("starting", "running"):
                 if port not in (None, current := home.settings().gateway_port):
-                    raise LocalError(f"the cluster is running on port {current}. To move it, run `salver down` first.")
+                    raise UserError(f"the cluster is running on port {current}. To move it, run `salver down` first.")
                 return
             time.sleep(0.05)
 
@@ -70,8 +70,8 @@ def require_alive(home: Home) -> None:
         return
     if cause := why_stopped(home):
         sweep(home.settings().id)
-        raise LocalError(f"the local cluster has stopped: {cause}\n`salver up` starts it again.")
-    raise LocalError(f"no local cluster is running in {home.root}. `salver up` starts one.")
+        raise UserError(f"the local cluster has stopped: {cause}\n`salver up` starts it again.")
+    raise UserError(f"no local cluster is running in {home.root}. `salver up` starts one.")
 
 
 def why_stopped(home: Home) -> str:
@@ -111,7 +111,7 @@ def _try_lock(lock: IO[str]) -> bool:
 def _choose_ports(settings: Settings, wanted: int | None) -> None:
     """Keep the ports of the last run where they are still free."""
     if wanted is not None and not is_free(wanted):
-        raise LocalError(
+        raise UserError(
             f"port {wanted} is in use, or needs root. Stop what listens on it, or choose another with --port."
         )
 

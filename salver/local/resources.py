@@ -2,8 +2,8 @@
 
 import contextlib
 
+from salver.errors import UserError
 from salver.kinds import RESOURCES, parent_kind_of
-from salver.local.errors import LocalError
 from serving.api.labels import SERVICE_LABEL
 from serving.api.status import ServingObject
 from serving.kube.client import Client
@@ -49,13 +49,13 @@ async def find(client: Client, namespace: str, reference: str) -> ServingObject:
             refusal = refusal or error
     if len(found) > 1:
         spelt = " or ".join(f"{resource['kind'].lower()}/{name}" for resource in found)
-        raise LocalError(f"{name} is ambiguous; write {spelt}.")
+        raise UserError(f"{name} is ambiguous; write {spelt}.")
     if found:
         return found[0]
     if refusal:
         raise refusal
     known = ", ".join((await _names_in(client, namespace))[:20]) or "none"
-    raise LocalError(f"namespace {namespace} has no service, model or graph named {name}. It has: {known}.")
+    raise UserError(f"namespace {namespace} has no service, model or graph named {name}. It has: {known}.")
 
 
 async def _names_in(client: Client, namespace: str) -> list[str]:
@@ -69,5 +69,5 @@ async def _names_in(client: Client, namespace: str) -> list[str]:
 def _kind_named(word: str) -> AnyKind:
     names = _SHORT_NAMES | {name: kind for kind in KINDS for name in (kind.name.lower(), kind.plural)}
     if word.lower() not in names:
-        raise LocalError(f"{word} is not a kind that answers requests; use {', '.join(_SHORT_NAMES)}.")
+        raise UserError(f"{word} is not a kind that answers requests; use {', '.join(_SHORT_NAMES)}.")
     return names[word.lower()]

@@ -14,11 +14,11 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 
+from salver.errors import UserError
 from salver.local import activators, bootstrap
 from salver.local.binaries import CLUSTER
 from salver.local.components import Component, keep_running
 from salver.local.control_plane import ControlPlane
-from salver.local.errors import LocalError
 from salver.local.gateway.backends import CLUSTER_DOMAIN
 from salver.local.gateway.gateway import Gateway
 from salver.local.gateway.traefik import Traefik
@@ -67,7 +67,7 @@ class Supervisor:
         try:
             await asyncio.wait_for(self._start(), _START_SECONDS)
         except TimeoutError:
-            raise LocalError(f"{self._run.step} took over {_START_SECONDS} s. Logs are in {self._home.logs}.") from None
+            raise UserError(f"{self._run.step} took over {_START_SECONDS} s. Logs are in {self._home.logs}.") from None
         self._run.phase = "running"
         self._home.publish(self._run)
 
@@ -153,7 +153,7 @@ class Supervisor:
             await part
         except Exception as error:
             log.exception("Stopping the cluster")
-            expected = isinstance(error, LocalError | KubeError | OSError)
+            expected = isinstance(error, UserError | KubeError | OSError)
             failure = str(error) if expected else f"the supervisor failed; see {self._home.logs / 'supervisor.log'}"
             self._run.failure = self._run.failure or failure
             self._stop.set()

@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Callable, Sequence
 
-from salver.local.errors import LocalError
+from salver.errors import UserError
 from salver.local.home import Home
 from salver.local.lifecycle import require_alive
 from salver.local.progress import Progress, State, activators_ready, progress_of
@@ -22,7 +22,7 @@ _OLD_FAILURE_SECONDS = 8
 _IDLE_SECONDS = 30
 
 
-class NotReady(LocalError):
+class NotReady(UserError):
     def __init__(self, resource: ServingObject, cause: str) -> None:
         super().__init__(f"{title_of(resource)} is not Ready: {cause}")
         self.resource = resource
@@ -57,7 +57,7 @@ async def wait_until_ready(
             if asked - began > timeout:
                 raise NotReady(resource, f"{progress.message} Gave up after {timeout:g} s; --timeout waits longer.")
         elif asked - began > timeout:
-            raise LocalError(f"the cluster did not settle within {timeout:g} s. Logs are in {home.logs}.")
+            raise UserError(f"the cluster did not settle within {timeout:g} s. Logs are in {home.logs}.")
         await asyncio.sleep(min(max(0.1, 4 * (time.monotonic() - asked)), 1))
 
 

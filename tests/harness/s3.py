@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from salver.errors import UserError
 from salver.local.binaries import Binaries
-from salver.local.errors import LocalError
 from salver.local.ports import free_port
 from tests.harness.waiting import wait_for
 
@@ -44,7 +44,7 @@ class S3Server:
 def s3_server(tmp_path_factory):
     try:
         weed = Binaries("seaweedfs", ("seaweedfs",)).fetch() / "weed"
-    except LocalError as error:
+    except UserError as error:
         pytest.skip(f"SeaweedFS is not available: {error}")
 
     folder, port = tmp_path_factory.mktemp("s3"), free_port()

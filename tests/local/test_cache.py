@@ -4,9 +4,9 @@ import platform
 
 import pytest
 
+from salver.errors import UserError
 from salver.local.binaries import Binaries
 from salver.local.cache import fill
-from salver.local.errors import LocalError
 
 
 def test_an_entry_is_built_again_only_after_a_failure(tmp_path):
@@ -30,5 +30,5 @@ def test_a_platform_without_binaries_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(platform, "machine", lambda: "riscv64")
 
-    with pytest.raises(LocalError, match=r"no cluster binaries for \w+ on riscv64"):
+    with pytest.raises(UserError, match=r"no cluster binaries for \w+ on riscv64"):
         Binaries("cluster", ("etcd",)).fetch()

@@ -12,9 +12,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from salver.errors import UserError
 from salver.local.binaries import Binaries
 from salver.local.cache import cache_entry, fill
-from salver.local.errors import LocalError
 from salver.local.node.errors import CannotPull
 
 PYTHON_ANNOTATION = "local.salver.dev/python"
@@ -124,7 +124,7 @@ def _pinned(line: str) -> str:
 def _fetch(binaries: Binaries) -> Path:
     try:
         return binaries.fetch()
-    except LocalError as error:
+    except UserError as error:
         raise CannotPull(error.message) from error
 
 

@@ -1,0 +1,61 @@
+"""How a command reaches a cluster: kubectl's two flags, and errors shown as one line."""
+
+import asyncio
+import functools
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import click
+
+from salver.commands.options import Command
+from salver.errors import UserError
+from salver.local.home import Home
+from salver.local.lifecycle import wait_until_running
+from serving.kube.client import FIELD_MANAGER, Client
+from serving.kube.errors import KubeError
+
+Result = TypeVar("Result")
+Work = Callable[[Client], Awaitable[Result]]
+
+
+@dataclass(frozen=True)
+class Connection:
+    kubeconfig: str | None
+    context: str | None = None
+
+    def or_local(self) -> "Connection":
+        """For commands that only read: the running local cluster, unless a flag or $KUBECONFIG chooses another."""
+        if self.kubeconfig or self.context or os.environ.get("KUBECONFIG") or not (home := Home.current()).is_running():
+            return self
+        click.echo("Using the local cluster. Choose another with --context, --kubeconfig or $KUBECONFIG.", err=True)
+        return Connection(str(home.kubeconfig))
+
+    def run(self, work: Work[Result], *, field_manager: str = FIELD_MANAGER) -> Result:
+        async def connected() -> Result:
+            async with await Client.connect(self.kubeconfig, self.context, field_manager=field_manager) as client:
+                return await work(client)
+
+        try:
+            return asyncio.run(connected())
+        except KubeError as error:
+            raise UserError(str(error)) from error
+
+
+def cluster_options(command: Command) -> Command:
+    """Adds the parameter `connection`."""
+
+    @click.option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, or else ~/.kube/config.")
+    @click.option("--context", metavar="NAME", help="Default: the kubeconfig's current context.")
+    @functools.wraps(command)
+    def with_connection(kubeconfig: str | None, context: str | None, **others: Any) -> None:
+        command(connection=Connection(kubeconfig, context), **others)
+
+    return with_connection
+
+
+def run_locally(home: Home, work: Work[Result]) -> Result:
+    """Raises UserError if the cluster is not running, and waits for one that is starting."""
+    wait_until_running(home)
+    return Connection(str(home.kubeconfig)).run(work, field_manager="salver-up")
