@@ -4,6 +4,7 @@ The controller answers from its informers, and the command line from files or a 
 reads through a view becomes its trigger, so no rule needs a watch of its own.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from configmap.config import Config
 from serving.api.base import Resource
+from serving.kube.errors import KubeError
 from serving.kube.kinds import TRIMMED_POD
 from serving.kube.objects import (
     AnyKind,
@@ -59,6 +61,21 @@ class Query(Hashable, Protocol[Answer_co]):
     """Something that no watch can tell, such as a Prometheus query. It is asked at most once in a pass."""
 
     async def ask(self, client: "Client") -> Answer_co: ...
+
+
+@dataclass(frozen=True)
+class ApiRead:
+    """A GET of something that only adds detail, so the answer is empty if the API server is slow or refuses."""
+
+    path: str
+    params: tuple[tuple[str, str], ...]
+
+    async def ask(self, client: "Client") -> Manifest:
+        try:
+            async with asyncio.timeout(2):
+                return await client.request("GET", self.path, params=dict(self.params))
+        except (KubeError, TimeoutError):
+            return {}
 
 
 @dataclass(frozen=True)

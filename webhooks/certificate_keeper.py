@@ -39,7 +39,7 @@ class CertificateKeeper:
         kinds = (MUTATING_WEBHOOK_CONFIGURATION, VALIDATING_WEBHOOK_CONFIGURATION)
         self._configurations = [cluster.watch(kind) for kind in kinds]
         for cache in self._configurations:
-            cache.subscribe(self._notice)
+            cache.subscribe(self._on_configuration)
 
     async def run(self) -> None:
         for cache in self._configurations:
@@ -49,7 +49,7 @@ class CertificateKeeper:
             self._due.clear()
             pause: float = _CHECK_SECONDS
             try:
-                await self._keep()
+                await self._reconcile()
             except Conflict:
                 pause = 0.2  # Another replica was quicker.
             except KubeError as error:
@@ -58,7 +58,7 @@ class CertificateKeeper:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._due.wait(), pause)
 
-    async def _keep(self) -> None:
+    async def _reconcile(self) -> None:
         # Read the configurations first. If a newer bundle than our Secret's gets into one, our update conflicts.
         configurations = [(cache, obj) for cache in self._configurations for obj in cache.list() if self._hooks(obj)]
         bundles = {hook["clientConfig"].get("caBundle", "") for _, obj in configurations for hook in self._hooks(obj)}
@@ -102,7 +102,7 @@ class CertificateKeeper:
             and Key(service["namespace"], service["name"]) == self._service
         ]
 
-    def _notice(self, _old: Manifest | None, new: Manifest | None) -> None:
+    def _on_configuration(self, _old: Manifest | None, new: Manifest | None) -> None:
         if new and self._hooks(new):
             self._due.set()
 

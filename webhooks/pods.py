@@ -7,7 +7,7 @@ from serving.context import Context
 from serving.integrations.provisioning import PROVISIONING_REQUEST, consume_booking
 from serving.kube.children import whole
 from serving.kube.fetching import Fetched, run_fetching
-from serving.kube.objects import Key, Manifest, Reference, labels_of
+from serving.kube.objects import Key, Manifest, Reference, is_controlled_by, labels_of
 from serving.plan.pod import mutate_pod
 from serving.render.injection.inputs import InjectionError, Inputs
 from webhooks.review import Handler, Request, Response, deny, patch
@@ -32,7 +32,8 @@ def pod_mutator(context: Context) -> Handler:
         except InjectionError as error:
             return deny(str(error))
         if service:
-            consume_booking(mutated, filter(None, map(whole, cluster.owned(bookings, service))))
+            own = (booking for booking in bookings.list(request.namespace) if is_controlled_by(booking, service))
+            consume_booking(mutated, filter(None, map(whole, own)))
         return patch(pod, mutated)
 
     return mutate

@@ -20,15 +20,10 @@ class BadReview(ValueError):
 
 @dataclass(frozen=True)
 class Request:
-    operation: str
     namespace: str
     """A pod that is being created may not carry its namespace itself."""
     object: Manifest
     old_object: Manifest | None = None
-    dry_run: bool = False
-    name: str = ""
-    kind: str = ""
-    user: str = ""
 
 
 @dataclass(frozen=True)
@@ -54,14 +49,10 @@ def deny(problems: Iterable[Problem | str] | str, warnings: Iterable[str] = ()) 
     return Response(False, message, tuple(warnings))
 
 
-def patch(before: Manifest, after: Manifest, warnings: Iterable[str] = ()) -> Response:
+def patch(before: Manifest, after: Manifest) -> Response:
     """Allow, as changed. The raw objects are compared, so fields that Salver does not know survive."""
     operations = () if before == after else tuple(jsonpatch.make_patch(before, after).patch)
-    return Response(True, warnings=tuple(warnings), operations=operations)
-
-
-class _User(msgspec.Struct):
-    username: str = ""
+    return Response(True, operations=operations)
 
 
 class _Kind(msgspec.Struct):
@@ -74,10 +65,8 @@ class _Request(msgspec.Struct, rename="camel"):
     namespace: str = ""
     name: str = ""
     kind: _Kind = msgspec.field(default_factory=_Kind)
-    user_info: _User = msgspec.field(default_factory=_User)
     object: Manifest | None = None
     old_object: Manifest | None = None
-    dry_run: bool | None = None
 
 
 class Review(msgspec.Struct, rename="camel"):
@@ -93,22 +82,6 @@ class Review(msgspec.Struct, rename="camel"):
         if review.api_version not in API_VERSIONS:
             raise BadReview(f"apiVersion must be one of {', '.join(API_VERSIONS)}")
         return review
-
-    def question(self) -> Request | None:
-        """None for a delete, which has no object to judge."""
-        sent = self.request
-        if sent.object is None:
-            return None
-        return Request(
-            operation=sent.operation,
-            namespace=sent.namespace,
-            object=sent.object,
-            old_object=sent.old_object,
-            dry_run=bool(sent.dry_run),
-            name=sent.name,
-            kind=sent.kind.kind,
-            user=sent.user_info.username,
-        )
 
     def answer(self, response: Response) -> bytes:
         """In the version that was sent: KServe's stock configurations ask for v1beta1."""

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from configmap.decoding import ConfigError
 from serving.kube.errors import KubeError
-from webhooks.review import BadReview, Handler, Response, Review, allow, deny
+from webhooks.review import BadReview, Handler, Request, Response, Review, allow, deny
 
 log = logging.getLogger(__name__)
 
@@ -63,12 +63,13 @@ class AdmissionServer:
         return web.Response(body=review.answer(answer), content_type="application/json")
 
     async def _judge(self, path: str, review: Review) -> Response:
-        if (question := review.question()) is None:
+        sent = review.request
+        if sent.object is None:  # A delete has no object to judge.
             return allow()
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 await self._ready.wait()
-                return await self.routes[path](question)
+                return await self.routes[path](Request(sent.namespace, sent.object, sent.old_object))
         except ConfigError as error:
             return deny(str(error))
         except KubeError as error:
@@ -76,5 +77,5 @@ class AdmissionServer:
         except TimeoutError:
             return Response(False, "Salver is still reading the cluster; try again", code=503)
         except Exception as error:
-            log.exception("%s crashed on %s %s/%s", path, question.kind, question.namespace, question.name)
+            log.exception("%s crashed on %s %s/%s", path, sent.kind.kind, sent.namespace, sent.name)
             return Response(False, f"Salver failed with {type(error).__name__}; the manager's log has more", code=500)

@@ -2,3 +2,4 @@
 
 SERVICE_LABEL = "serving.kserve.io/inferenceservice"
 GRAPH_LABEL = "serving.kserve.io/inferencegraph"
+PARENT_LABELS = (SERVICE_LABEL, GRAPH_LABEL)

@@ -85,15 +85,14 @@ class Sources:
             informer = cluster.watch(kind, optional=True)
         if informer not in self._indexes:
             self._indexes[informer] = set()
-            informer.subscribe(lambda old, new: self._changed(informer, old, new))
+            informer.on_change(lambda obj: self._changed(informer, obj))
             informer.on_availability(self._wake_all)
         return informer
 
-    def _changed(self, informer: Informer[Any], old: Object | None, new: Object | None) -> None:
-        if old:
-            self.parsed.pop(old["metadata"]["uid"], None)
+    def _changed(self, informer: Informer[Any], obj: Object) -> None:
+        self.parsed.pop(obj["metadata"]["uid"], None)
         for index in self._indexes[informer]:
-            for value in {value for obj in (old, new) if obj for value in INDEXES[index](obj)}:
+            for value in INDEXES[index](obj):
                 for reader in self._readers.get((informer, index, value), ()):
                     self._enqueue(reader)
 

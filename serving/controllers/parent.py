@@ -38,7 +38,7 @@ class _ParentController:
         self._parents: Informer[ServingObject] = context.cluster.watch(kind.kind)
         self._sources = Sources(context, kind, self.controller.enqueue)
         self._draining: dict[Key, dict[str, float]] = {}
-        self._parents.subscribe(lambda old, new: self.controller.enqueue(key_of(new or old or {})))
+        self._parents.on_change(lambda parent: self.controller.enqueue(key_of(parent)))
         context.config.subscribe(self._enqueue_all)
 
     def _enqueue_all(self) -> None:

@@ -1,31 +1,22 @@
 """The Cluster Autoscaler: its verdict on pods without a node, and letting it remove a model's node."""
 
-import asyncio
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
 from serving.api.capacity import SAFE_TO_EVICT
 from serving.api.conditions import Condition
 from serving.api.containers import AGENT_CONTAINER, INITIALIZER_CONTAINER
 from serving.diagnosis.pods import is_live
 from serving.integrations.base import Integration, Unit
 from serving.integrations.waiting import STALLED, report_wait, restart_deadline, seconds_since, sentence
-from serving.kube.errors import KubeError
-from serving.kube.kinds import EVENT
 from serving.kube.objects import Manifest, annotations_of, key_of, labels_of
+from serving.kube.shapes import TrimmedPod
 from serving.render.injection.edits import items, section
 from serving.render.injection.inputs import Inputs
 from serving.render.injection.oci import is_modelcar
-from serving.view import View
-
-if TYPE_CHECKING:
-    from serving.kube.client import Client
+from serving.view import ApiRead, View
 
 PODS_SCHEDULED = "PodsScheduled"
 
 _EVICTABLE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _SCALING_UP = "TriggeredScaleUp"
-_EVENT_TIMEOUT = 2
 # Events are not watched, since a cluster has far too many. The verdict comes soon, and seldom changes later.
 _POLL_SECONDS = (10, 120)
 
@@ -43,9 +34,8 @@ class ClusterAutoscaler(Integration):
         Only the volumes that Salver's containers fill, and would fill again, may go. The user's own may hold anything.
         """
         component = inputs.component(labels_of(pod).get("component", ""))
-        if {**annotations_of(inputs.service or {}), **(component.get("annotations") or {})}.get(
-            SAFE_TO_EVICT
-        ) != "true":
+        annotations = {**annotations_of(inputs.service or {}), **(component.get("annotations") or {})}
+        if annotations.get(SAFE_TO_EVICT) != "true":
             return
         spec = pod["spec"]
         filled = {
@@ -73,7 +63,7 @@ def _report_unschedulable(unit: Unit, view: View) -> None:
     refusal = Condition.of(pod, "PodScheduled").message
     others = f" (and {len(stuck) - 1} more)" if len(stuck) > 1 else ""
     message = f"No node has room for pod {key_of(pod).name}{others}: {sentence(refusal)}"
-    verdict = view.ask(_Verdict(key_of(pod).namespace, pod["metadata"]["uid"])) or {}
+    verdict = _latest_event(pod, view)
     if verdict:
         message += f" Cluster Autoscaler: {sentence(verdict.get('message'))}"
     condition = Condition(PODS_SCHEDULED, "False", verdict.get("reason") or "Unschedulable", message)
@@ -86,18 +76,9 @@ def _report_unschedulable(unit: Unit, view: View) -> None:
         unit.readiness = condition.as_type("Ready")
 
 
-@dataclass(frozen=True)
-class _Verdict:
-    """The autoscaler's latest Event about a pod, if there is an autoscaler and its Events may be read."""
-
-    namespace: str
-    uid: str
-
-    async def ask(self, client: "Client") -> Manifest | None:
-        fields = f"involvedObject.uid={self.uid},source=cluster-autoscaler"
-        try:
-            async with asyncio.timeout(_EVENT_TIMEOUT):
-                events = await client.list(EVENT, self.namespace, fields=fields)
-        except (KubeError, TimeoutError):
-            return None
-        return max(events, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "", default=None)
+def _latest_event(pod: TrimmedPod, view: View) -> Manifest:
+    """The autoscaler's last Event about a pod, if there is an autoscaler and its Events may be read."""
+    fields = f"involvedObject.uid={pod['metadata']['uid']},source=cluster-autoscaler"
+    found = view.ask(ApiRead(f"/api/v1/namespaces/{key_of(pod).namespace}/events", (("fieldSelector", fields),))) or {}
+    events: list[Manifest] = found.get("items") or []
+    return max(events, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "", default={})

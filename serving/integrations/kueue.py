@@ -1,16 +1,13 @@
 """Kueue: pods wait for quota. Kueue does the queueing; Salver groups a multi-node predictor and reports the outcome."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from serving.api.conditions import Condition
 from serving.diagnosis.pods import is_live
 from serving.integrations.base import Integration, Unit, missing_api
 from serving.integrations.gang import Gang
 from serving.integrations.waiting import report_wait, restart_deadline, sentence
-from serving.kube.errors import KubeError
 from serving.kube.objects import (
     AnyKind,
     Kind,
@@ -22,10 +19,7 @@ from serving.kube.objects import (
     true_condition,
 )
 from serving.kube.shapes import TrimmedPod
-from serving.view import View
-
-if TYPE_CHECKING:
-    from serving.kube.client import Client
+from serving.view import ApiRead, View
 
 ADMITTED = "Admitted"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -35,7 +29,6 @@ WORKLOADS = tuple[Kind[Manifest], ...](
 
 _EVICTED_POD = "WorkloadEvictedDueTo"
 _POSITION_SECONDS = 15
-_POSITION_TIMEOUT = 2
 
 
 class Kueue(Integration):
@@ -53,7 +46,7 @@ class Kueue(Integration):
             _QueueStatus(unit, view, kind, queue).write()
         elif not all(deployment["spec"].get("replicas") == 0 for deployment in unit.live or unit.deployments):
             cause = Condition(ADMITTED, "Unknown", "Pending", f"The {unit.role} has no pods to queue yet.")
-            unit.conditions.append(_remembering_eviction(unit, cause, []))
+            unit.conditions.append(_with_last_eviction(unit, cause, []))
 
 
 def queue_of(unit: Unit) -> str | None:
@@ -99,7 +92,7 @@ class _QueueStatus:
             share += " If the update needs the quota that the old pods hold, set deploymentStrategy.type to Recreate."
         parts = (cause.message, self._position(workload), share if len(waiting) < len(verdicts) else "")
         evictions = [found for pod, workload in workloads if (found := _eviction(pod, workload))]
-        report_wait(unit, _remembering_eviction(unit, replace(cause, message=" ".join(filter(None, parts))), evictions))
+        report_wait(unit, _with_last_eviction(unit, replace(cause, message=" ".join(filter(None, parts))), evictions))
 
     def _admitted(self, verdict: Condition, workloads: Sequence[Manifest]) -> None:
         unit = self.unit
@@ -127,7 +120,7 @@ class _QueueStatus:
             return Condition(ADMITTED, "False", "Pending", f"The {role}'s pods are stopping.")
         if admitted := true_condition(workload, "Admitted"):
             return Condition(
-                ADMITTED, "True", admitted.get("reason") or ADMITTED, _grant(status.get("admission") or {})
+                ADMITTED, "True", admitted.get("reason") or ADMITTED, _describe_admission(status.get("admission") or {})
             )
         if true_condition(workload, "QuotaReserved"):
             checks = [check for check in status.get("admissionChecks") or () if check.get("state") != "Ready"]
@@ -144,8 +137,11 @@ class _QueueStatus:
             return ""
         namespace, name = key_of(workload)
         self.unit.requeue(_POSITION_SECONDS)  # A queue moves without a change to any object of ours.
-        pending = self.view.ask(_PendingWorkloads(self.kind.api_version, namespace, self.queue)) or {}
-        if (entry := pending.get(name)) is None:
+        # A cluster may lack Kueue's visibility API.
+        path = f"/apis/visibility.{self.kind.api_version}/namespaces/{namespace}/localqueues/{self.queue}"
+        pending = self.view.ask(ApiRead(f"{path}/pendingworkloads", (("limit", "1000"),))) or {}
+        entry = next((item for item in pending.get("items") or () if item["metadata"]["name"] == name), None)
+        if entry is None:
             return ""
         local, shared = (entry.get(field, 0) + 1 for field in ("positionInLocalQueue", "positionInClusterQueue"))
         return f"It is at position {local} in that queue, and {shared} in its ClusterQueue."
@@ -156,7 +152,7 @@ def _unmet(condition: StoredCondition | None, lead: str) -> Condition:
     return Condition(ADMITTED, "False", reason or "Pending", f"{lead} {sentence(message)}".rstrip())
 
 
-def _grant(admission: Manifest) -> str:
+def _describe_admission(admission: Manifest) -> str:
     assignments = admission.get("podSetAssignments") or ()
     flavors = sorted({flavor for each in assignments for flavor in (each.get("flavors") or {}).values()})
     on = f" on flavor {', '.join(flavors)}" if flavors else ""
@@ -172,7 +168,7 @@ def _eviction(pod: TrimmedPod, workload: Manifest | None) -> StoredCondition | N
     return None
 
 
-def _remembering_eviction(unit: Unit, cause: Condition, evictions: Sequence[StoredCondition]) -> Condition:
+def _with_last_eviction(unit: Unit, cause: Condition, evictions: Sequence[StoredCondition]) -> Condition:
     """An evicted pod takes its Workload with it, so the condition carries the eviction until the unit runs again."""
     lead, stored = f"Kueue evicted the {unit.role}:", Condition.of(unit.owner, ADMITTED)
     if evictions:
@@ -180,21 +176,3 @@ def _remembering_eviction(unit: Unit, cause: Condition, evictions: Sequence[Stor
     elif not stored.message.startswith(lead):
         return cause
     return replace(stored, message=f"{stored.message.splitlines()[0]}\n{cause.message}")
-
-
-@dataclass(frozen=True)
-class _PendingWorkloads:
-    """A LocalQueue's waiting Workloads by name, from Kueue's visibility API, which a cluster may lack."""
-
-    api_version: str
-    namespace: str
-    queue: str
-
-    async def ask(self, client: "Client") -> dict[str, Manifest]:
-        path = f"/apis/visibility.{self.api_version}/namespaces/{self.namespace}/localqueues/{self.queue}"
-        try:
-            async with asyncio.timeout(_POSITION_TIMEOUT):
-                summary = await client.request("GET", f"{path}/pendingworkloads", params={"limit": "1000"})
-        except (KubeError, TimeoutError):
-            return {}
-        return {item["metadata"]["name"]: item for item in summary.get("items") or ()}

@@ -12,20 +12,19 @@ from serving.kube.credentials import load_credentials
 from serving.kube.decoding import decode
 from serving.kube.errors import NotFound
 from serving.kube.objects import AnyKind, AnyObject, Key, Kind, Manifest, T, key_of
-from serving.kube.rates import TokenBucket
 from serving.kube.transport import JSON, Transport
 
 FIELD_MANAGER = "salver"
 METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 """As `accept`: answer with the object's metadata, and none of its contents."""
 
-PatchType = Literal["merge", "json", "strategic", "apply"]
+PatchType = Literal["merge", "json", "strategic"]
 _PATCH_CONTENT_TYPES: dict[PatchType, str] = {
     "merge": "application/merge-patch+json",
     "json": "application/json-patch+json",
     "strategic": "application/strategic-merge-patch+json",
-    "apply": "application/apply-patch+yaml",
 }
+_APPLY_CONTENT_TYPE = "application/apply-patch+yaml"
 
 
 def path_of(
@@ -63,14 +62,9 @@ class Client:
         context: str | None = None,
         *,
         field_manager: str = FIELD_MANAGER,
-        qps: float = 0,
-        burst: int = 1,
-        timeout: float = 60,
     ) -> Self:
-        """Load the credentials; no request is made yet. A `qps` of 0 means no limit."""
-        credentials = await load_credentials(kubeconfig, context)
-        limit = TokenBucket(qps, burst) if qps > 0 else None
-        return cls(Transport(credentials, limit=limit, timeout=timeout), field_manager)
+        """Load the credentials; no request is made yet."""
+        return cls(Transport(await load_credentials(kubeconfig, context)), field_manager)
 
     @property
     def server(self) -> str:
@@ -153,14 +147,11 @@ class Client:
 
     async def create(self, kind: Kind[T], obj: AnyObject, *, dry_run: bool = False) -> T:
         path = path_of(kind, obj.get("metadata", {}).get("namespace"))
-        return cast(T, await self.request("POST", path, params=self._writing(dry_run), body=obj))
+        return cast(T, await self._write("POST", path, obj, JSON, **({"dryRun": "All"} if dry_run else {})))
 
-    async def replace(
-        self, kind: Kind[T], obj: AnyObject, *, subresource: str | None = None, dry_run: bool = False
-    ) -> T:
+    async def replace(self, kind: Kind[T], obj: AnyObject, *, subresource: str | None = None) -> T:
         """Raises Conflict unless the object's resourceVersion is still the current one."""
-        path = path_of(kind, *key_of(obj), subresource)
-        return cast(T, await self.request("PUT", path, params=self._writing(dry_run), body=obj))
+        return cast(T, await self._write("PUT", path_of(kind, *key_of(obj), subresource), obj, JSON))
 
     async def patch(
         self,
@@ -170,40 +161,19 @@ class Client:
         *,
         type: PatchType = "merge",  # noqa: A002 - as in `kubectl patch --type`
         subresource: str | None = None,
-        dry_run: bool = False,
     ) -> T:
-        path, params = path_of(kind, *key, subresource), self._writing(dry_run)
-        return cast(
-            T, await self.request("PATCH", path, params=params, body=body, content_type=_PATCH_CONTENT_TYPES[type])
-        )
+        return cast(T, await self._write("PATCH", path_of(kind, *key, subresource), body, _PATCH_CONTENT_TYPES[type]))
 
-    async def apply(
-        self,
-        kind: Kind[T],
-        obj: AnyObject,
-        *,
-        force: bool = True,
-        subresource: str | None = None,
-        dry_run: bool = False,
-    ) -> T:
+    async def apply(self, kind: Kind[T], obj: AnyObject, *, force: bool = True) -> T:
         """Server-side apply. With `force`, it takes over the fields that others have set differently."""
-        path = path_of(kind, *key_of(obj), subresource)
-        params = self._writing(dry_run) | {"force": "true" if force else "false"}
-        return cast(
-            T, await self.request("PATCH", path, params=params, body=obj, content_type=_PATCH_CONTENT_TYPES["apply"])
-        )
+        path = path_of(kind, *key_of(obj))
+        return cast(T, await self._write("PATCH", path, obj, _APPLY_CONTENT_TYPE, force="true" if force else "false"))
 
     async def delete(
-        self,
-        kind: AnyKind,
-        key: Key,
-        *,
-        uid: str | None = None,
-        propagation: Literal["Background", "Foreground", "Orphan"] = "Background",
-        grace_seconds: int | None = None,
+        self, kind: AnyKind, key: Key, *, uid: str | None = None, grace_seconds: int | None = None
     ) -> Manifest | None:
         """The API server's answer, or None if the object was already gone. With `uid`, a namesake raises Conflict."""
-        options: Manifest = {"propagationPolicy": propagation}
+        options: Manifest = {"propagationPolicy": "Background"}
         if uid:
             options["preconditions"] = {"uid": uid}
         if grace_seconds is not None:
@@ -213,5 +183,6 @@ class Client:
         except NotFound:
             return None
 
-    def _writing(self, dry_run: bool) -> dict[str, str]:
-        return {"fieldManager": self.field_manager} | ({"dryRun": "All"} if dry_run else {})
+    async def _write(self, method: str, path: str, body: object, content_type: str, **params: str) -> Manifest:
+        params["fieldManager"] = self.field_manager
+        return await self.request(method, path, params=params, body=body, content_type=content_type)

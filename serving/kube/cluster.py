@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from serving.kube.children import ChildWriter, Ownership, Stub
@@ -11,11 +12,10 @@ from serving.kube.client import Client
 from serving.kube.errors import KubeError, NotFound
 from serving.kube.events import EventRecorder
 from serving.kube.informer import Informer
-from serving.kube.objects import AnyKind, AnyObject, Kind, Manifest, T, controller_of, is_terminating, key_of
+from serving.kube.objects import AnyKind, AnyObject, Kind, Manifest, T, is_terminating, key_of
 
 log = logging.getLogger(__name__)
 
-_BY_OWNER = "owner"
 _VERSION_SECONDS = 600
 _REPLAY_SECONDS = 10 * 3600
 
@@ -116,10 +116,6 @@ class Cluster:
             self._writers[cache] = ChildWriter(self.client, cache, self._ownership)
         return await self._writers[cache].apply(child, owner)
 
-    def owned(self, cache: Informer[T], owner: AnyObject) -> list[T]:
-        cache.add_index(_BY_OWNER, _controller_uid)
-        return cache.lookup(_BY_OWNER, owner["metadata"]["uid"])
-
     async def delete(self, cache: Informer[T], obj: T) -> None:
         """Delete this very object, never a later one of the same name."""
         if is_terminating(obj):
@@ -148,15 +144,12 @@ class Cluster:
             return obj
         finalizers = [*finalizers, finalizer] if present else [name for name in finalizers if name != finalizer]
         metadata = {"finalizers": finalizers, "resourceVersion": obj["metadata"]["resourceVersion"]}
-        try:
+        with suppress(NotFound):
             patched = await self.client.patch(cache.kind, key_of(obj), {"metadata": metadata})
-        except NotFound:
-            cache.deleted(obj)
-            return obj
-        if is_terminating(obj) and not finalizers:
-            cache.deleted(obj)
-            return obj
-        return cache.written(patched)
+            if finalizers or not is_terminating(obj):
+                return cache.written(patched)
+        cache.deleted(obj)
+        return obj
 
     async def _follow_version(self) -> None:
         while True:
@@ -172,8 +165,3 @@ class Cluster:
             await asyncio.sleep(_REPLAY_SECONDS * random.uniform(0.9, 1.1))
             for informer in self.informers:
                 informer.replay()
-
-
-def _controller_uid(obj: AnyObject) -> list[str]:
-    controller = controller_of(obj)
-    return [controller["uid"]] if controller else []

@@ -111,7 +111,7 @@ class Controller:
             async with asyncio.timeout(_RECONCILE_TIMEOUT):
                 delay = await self._reconcile(key)
         except Exception as error:
-            outcome = _report(error)
+            outcome = _log_failure(error)
             if outcome is Outcome.TERMINAL_ERROR:
                 self.retries.forget(key)
             else:
@@ -125,10 +125,10 @@ class Controller:
         return Outcome.REQUEUE_AFTER
 
 
-def _report(error: Exception) -> Outcome:
+def _log_failure(error: Exception) -> Outcome:
     match error:
         case ExceptionGroup():
-            return _report(error.exceptions[0])
+            return _log_failure(error.exceptions[0])
         case Conflict():
             log.debug("Reconcile met a newer version, and will run again: %s", error)
             return Outcome.CONFLICT

@@ -4,7 +4,7 @@ KubeError
   CredentialsError   no usable kubeconfig or service account
   Unreachable        no answer
   ApiError           the API server refused
-    Unauthorized, Forbidden, NotFound, Conflict (AlreadyExists), Expired, Invalid, TooManyRequests
+    Forbidden, NotFound, Conflict (AlreadyExists), Expired, Invalid, TooManyRequests
   NotOwned           a child's name is taken by somebody else's object
   NotLeading         this process may no longer write
 TerminalError        a reconcile failed, and trying again cannot help
@@ -38,27 +38,16 @@ class TerminalError(Exception):
 
 class NotOwned(KubeError):
     def __init__(self, existing: AnyObject, controller: OwnerReference | None) -> None:
-        self.kind: str = existing["kind"]
-        self.name: str = existing["metadata"]["name"]
+        name = existing["metadata"]["name"]
         whose = f"belongs to {controller['kind']} {controller['name']}" if controller else "was made by someone else"
-        super().__init__(f"{self.kind} {self.name} already exists and {whose}; delete it or choose another name")
+        super().__init__(f"{existing['kind']} {name} already exists and {whose}; delete it or choose another name")
 
 
 class ApiError(KubeError):
     def __init__(self, code: int, status: Manifest) -> None:
         self.code = code
-        self.status = status
-        self.reason: str = status.get("reason") or ""
         self.message: str = status.get("message") or f"the API server answered {code}"
         super().__init__(self.message)
-
-    @property
-    def causes(self) -> list[Manifest]:
-        return (self.status.get("details") or {}).get("causes") or []
-
-
-class Unauthorized(ApiError):
-    pass
 
 
 class Forbidden(ApiError):
@@ -66,16 +55,13 @@ class Forbidden(ApiError):
 
     _DENIAL = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?')
 
-    @property
-    def rule(self) -> str | None:
+    def __str__(self) -> str:
         if not (denial := self._DENIAL.search(self.message)):
-            return None
+            return self.message
         verb, resource, group, namespace = denial.groups()
         rule = json.dumps({"apiGroups": [group], "resources": [resource], "verbs": [verb]})
-        return f"{rule} to {f'a Role in namespace {namespace}' if namespace else 'a ClusterRole'}"
-
-    def __str__(self) -> str:
-        return f"{self.message}; add the rule {self.rule} that is bound to this user" if self.rule else self.message
+        role = f"a Role in namespace {namespace}" if namespace else "a ClusterRole"
+        return f"{self.message}; add the rule {rule} to {role} that is bound to this user"
 
 
 class NotFound(ApiError):
@@ -103,7 +89,6 @@ class TooManyRequests(ApiError):
 
 
 _BY_CODE: dict[int, type[ApiError]] = {
-    401: Unauthorized,
     403: Forbidden,
     404: NotFound,
     409: Conflict,
@@ -115,9 +100,9 @@ _BY_CODE: dict[int, type[ApiError]] = {
 
 def error_for(code: int, status: Manifest) -> ApiError:
     """The exception for a `Status` object."""
-    error = _BY_CODE.get(code, ApiError)(code, status)
-    if error.reason == "AlreadyExists":
+    causes = (status.get("details") or {}).get("causes") or ()
+    if status.get("reason") == "AlreadyExists":
         return AlreadyExists(code, status)
-    if any(cause.get("reason") == "ResourceVersionTooLarge" for cause in error.causes):
+    if any(cause.get("reason") == "ResourceVersionTooLarge" for cause in causes):
         return Expired(code, status)
-    return error
+    return _BY_CODE.get(code, ApiError)(code, status)

@@ -1,13 +1,13 @@
-"""Events for `kubectl describe`: recorded without waiting, counted when repeated, and rationed for each object."""
+"""Events for `kubectl describe`: recorded without waiting, counted when repeated, and rate-limited for each object."""
 
 import asyncio
 import logging
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Generic, Literal, NamedTuple, TypeVar
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 from serving.kube.client import Client
 from serving.kube.errors import AlreadyExists, KubeError, NotFound, Unreachable
@@ -19,29 +19,11 @@ log = logging.getLogger(__name__)
 
 _QUEUE_SIZE = 1000
 _TABLE_SIZE = 4096
-_FOLD_FROM = 10
-_FOLD_GAP = 600
+_COMBINE_FROM = 10
+_COMBINE_GAP = 600
 _ATTEMPTS = 12
 _RETRY_SECONDS = 10
 _MESSAGE_LENGTH = 4096
-
-V = TypeVar("V")
-
-
-class _Recent(Generic[V]):
-    """Keeps the entries that were used last."""
-
-    def __init__(self, make: Callable[[], V]) -> None:
-        self._make = make
-        self._entries: OrderedDict[Hashable, V] = OrderedDict()
-
-    def __getitem__(self, key: Hashable) -> V:
-        if key not in self._entries:
-            self._entries[key] = self._make()
-            if len(self._entries) > _TABLE_SIZE:
-                self._entries.popitem(last=False)
-        self._entries.move_to_end(key)
-        return self._entries[key]
 
 
 class _Occurrence(NamedTuple):
@@ -73,9 +55,10 @@ class EventRecorder:
         self._client = client
         self._clock = clock
         self._queue: asyncio.Queue[_Occurrence] = asyncio.Queue(_QUEUE_SIZE)
-        self._similar = _Recent(_Similar)
-        self._series = _Recent(_Series)
-        self._rations = _Recent(lambda: TokenBucket(1 / 300, 25, clock))
+        # Three tables that make an entry when it is first asked for, and keep those that were used last.
+        self._similar = lru_cache(_TABLE_SIZE)(lambda *key: _Similar())
+        self._series = lru_cache(_TABLE_SIZE)(lambda *key: _Series())
+        self._rate_limit = lru_cache(_TABLE_SIZE)(lambda *key: TokenBucket(1 / 300, 25, clock))
 
     def record(
         self,
@@ -115,14 +98,14 @@ class EventRecorder:
     async def _publish(self, occurrence: _Occurrence) -> None:
         subject = occurrence.subject
         source = (occurrence.component, subject["kind"], subject.get("uid"), subject["name"], occurrence.type)
-        if self._folds((source, occurrence.reason), occurrence.message):
-            series = self._series[source, occurrence.reason]
+        if self._should_combine((source, occurrence.reason), occurrence.message):
+            series = self._series(source, occurrence.reason)
             occurrence = occurrence._replace(message=f"(combined from similar events): {occurrence.message}")
         else:
-            series = self._series[source, occurrence.reason, occurrence.message]
+            series = self._series(source, occurrence.reason, occurrence.message)
         series.first = series.first or occurrence.nanoseconds
         series.count += 1
-        if not self._rations[source].take():
+        if not self._rate_limit(source).take():
             return
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
@@ -133,14 +116,14 @@ class EventRecorder:
                     raise
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    def _folds(self, group: Hashable, message: str) -> bool:
-        similar, now = self._similar[group], self._clock()
-        if now - similar.last > _FOLD_GAP:
+    def _should_combine(self, group: Hashable, message: str) -> bool:
+        similar, now = self._similar(group), self._clock()
+        if now - similar.last > _COMBINE_GAP:
             similar.messages.clear()
         similar.last = now
-        if len(similar.messages) < _FOLD_FROM:
+        if len(similar.messages) < _COMBINE_FROM:
             similar.messages.add(message)
-        return len(similar.messages) >= _FOLD_FROM
+        return len(similar.messages) >= _COMBINE_FROM
 
     async def _write(self, occurrence: _Occurrence, series: _Series) -> None:
         subject = occurrence.subject

@@ -50,7 +50,7 @@ class Informer(Store[T]):
         self._client = client
         self._trim = trim
         self._scopes: Sequence[str | None] = namespaces if namespaces and kind.namespaced else [None]
-        self._heard: dict[str | None, int] = {}  # For each scope, the version that its watch has reached.
+        self._watched_version: dict[str | None, int] = {}  # For each scope, the version that its watch has reached.
         self._absences: dict[str | None, int] = {}
         self._deleted: dict[Key, str] = {}  # What we deleted, by uid, until the watch agrees.
         self._synced = asyncio.Event()
@@ -77,9 +77,9 @@ class Informer(Store[T]):
         """Take the API server's answer to a write of an object that this informer selects. Returns it as cached."""
         obj = self.prepare(dict(answer))
         key = key_of(obj)
-        heard = self._heard.get(key.namespace, self._heard.get(None))
+        watched = self._watched_version.get(key.namespace, self._watched_version.get(None))
         # If the watch got there first, the cache already holds this version or what came of it, deletion included.
-        if heard is not None and _version_of(obj) > heard:
+        if watched is not None and _version_of(obj) > watched:
             self._keep_newer(key, obj)
         return obj
 
@@ -98,8 +98,8 @@ class Informer(Store[T]):
         return self._trim(obj) if self._trim else cast(T, obj)
 
     def replace(self, namespace: str | None, objects: list[T], version: str) -> None:
-        rolled_back = int(version) < self._heard.get(namespace, 0)  # etcd was restored from a backup.
-        self._heard[namespace] = int(version)
+        rolled_back = int(version) < self._watched_version.get(namespace, 0)  # etcd was restored from a backup.
+        self._watched_version[namespace] = int(version)
         self._absences.pop(namespace, None)
         self.last_error = None
         listed = {key_of(obj): obj for obj in objects}
@@ -111,10 +111,10 @@ class Informer(Store[T]):
                 del self._deleted[key]
         for key, obj in listed.items():
             (self._set if rolled_back else self._keep_newer)(key, obj)
-        self._review()
+        self._update_availability()
 
     def advance(self, namespace: str | None, event: str, obj: Manifest) -> None:
-        self._heard[namespace] = _version_of(obj)
+        self._watched_version[namespace] = _version_of(obj)
         if event == "BOOKMARK":
             return
         key = key_of(obj)
@@ -129,7 +129,7 @@ class Informer(Store[T]):
     def list_failed(self, namespace: str | None, error: KubeError) -> float | None:
         self.last_error = error
         # An API server that has just started may forbid everything for a moment, which must not empty a cache.
-        forbidden = isinstance(error, Forbidden) and namespace not in self._heard
+        forbidden = isinstance(error, Forbidden) and namespace not in self._watched_version
         if not self.optional or not (forbidden or isinstance(error, NotFound)):
             return None
         absences = self._absences.get(namespace, 0)
@@ -137,10 +137,10 @@ class Informer(Store[T]):
             cause = error if forbidden else f"the cluster does not serve {self.kind.api_version} {self.kind.name}"
             log.info("Doing without %s for now: %s", self.kind, cause)
         self._absences[namespace] = absences + 1
-        self._heard.pop(namespace, None)
+        self._watched_version.pop(namespace, None)
         for obj in self.list(namespace):
             self._set(key_of(obj), None)
-        self._review()
+        self._update_availability()
         return doubling(absences, 1, 120)
 
     def _keep_newer(self, key: Key, obj: T) -> None:
@@ -150,11 +150,11 @@ class Informer(Store[T]):
         if key not in self._deleted or self._deleted[key] != obj["metadata"]["uid"]:
             self._set(key, obj)
 
-    def _review(self) -> None:
-        if len(self._heard) + len(self._absences) < len(self._scopes):
+    def _update_availability(self) -> None:
+        if len(self._watched_version) + len(self._absences) < len(self._scopes):
             return
         self._synced.set()
-        if self.available != bool(self._heard):
+        if self.available != bool(self._watched_version):
             self.available = not self.available
             for callback in self._availability_callbacks:
                 callback()

@@ -112,7 +112,7 @@ class Election:
     async def _try(self) -> bool:
         began = self._clock()
         try:
-            held = (self.leading and await self._renew_unread()) or await self._read_and_claim()
+            held = (self.leading and await self._renew_without_reading()) or await self._read_and_claim()
         except Conflict:
             return False
         except KubeError as error:
@@ -122,7 +122,7 @@ class Election:
         self._leads_until = began + self._timing.renew_deadline if held else -math.inf
         return held
 
-    async def _renew_unread(self) -> bool:
+    async def _renew_without_reading(self) -> bool:
         assert self._lease
         try:
             self._observe(await self._client.replace(LEASE, self._claim(self._lease)))

@@ -64,15 +64,13 @@ class Reflector:
                 await asyncio.sleep(self._back_off("watch", error))
 
     async def _list(self) -> None:
-        # Never older than what has been seen, yet free to come from the API server's cache.
+        # With a limit, any version but 0 asks for exactly that moment, which is what a relist must get past.
+        paging = {"limit": "500"} if self._version == "0" else {}
         try:
-            await self._read_pages({"resourceVersion": self._version} | self._paging())
+            # Never older than what has been seen, yet free to come from the API server's cache.
+            await self._read_pages({"resourceVersion": self._version} | paging)
         except Expired:
             await self._read_pages({})
-
-    def _paging(self) -> dict[str, str]:
-        # With a limit, any version but 0 asks for exactly that moment, which is what a relist must get past.
-        return {"limit": "500"} if self._version == "0" else {}
 
     async def _read_pages(self, params: dict[str, str]) -> None:
         objects: list[AnyObject] = []

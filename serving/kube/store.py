@@ -44,12 +44,6 @@ class Store(Generic[T]):
         self._indexes: dict[str, _Index[T]] = {}
         self._subscribers: builtins.list[Subscriber[T]] = []
 
-    def __len__(self) -> int:
-        return sum(map(len, self._namespaces.values()))
-
-    def __bool__(self) -> bool:
-        return True  # An empty cache is still a cache.
-
     def get(self, key: Key) -> T | None:
         objects = self._namespaces.get(key.namespace)
         return objects.get(key.name) if objects else None
@@ -77,6 +71,10 @@ class Store(Generic[T]):
         self._subscribers.append(subscriber)
         for obj in self.list():
             subscriber(None, obj)
+
+    def on_change(self, callback: Callable[[T], object]) -> None:
+        """As `subscribe`, with one call for the object as it was and one for the object as it is."""
+        self.subscribe(lambda *versions: [callback(obj) for obj in versions if obj])
 
     def replay(self) -> None:
         """Announce every object as if it had changed."""

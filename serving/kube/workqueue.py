@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from dataclasses import dataclass
 
 from serving.kube.objects import Key
@@ -48,7 +48,7 @@ class WorkQueue:
         self.in_work: dict[Key, float] = {}
         self.scheduled: dict[Key, asyncio.TimerHandle] = {}
         self._again: set[Key] = set()
-        self._idle_workers: deque[asyncio.Future[None]] = deque()
+        self._waiting = asyncio.Semaphore(0)  # Counts the keys in both lines.
         self._clock = clock
 
     def __len__(self) -> int:
@@ -68,7 +68,7 @@ class WorkQueue:
         elif key not in self.changed:
             self.adds += 1
             (self.routine if routine else self.changed)[key] = self._clock()
-            self._wake_a_worker()
+            self._waiting.release()
 
     def add_after(self, key: Key, seconds: float) -> None:
         """For a key that is in work. The delay is void if a worker takes the key sooner."""
@@ -78,9 +78,7 @@ class WorkQueue:
 
     async def get(self) -> tuple[Key, float]:
         """The next key and the seconds it waited. The caller must call `done`."""
-        while not self:
-            self._idle_workers.append(woken := asyncio.get_running_loop().create_future())
-            await woken
+        await self._waiting.acquire()
         key, added = (self.changed or self.routine).popitem(last=False)
         if timer := self.scheduled.pop(key, None):
             timer.cancel()
@@ -100,9 +98,3 @@ class WorkQueue:
     def _add_scheduled(self, key: Key) -> None:
         del self.scheduled[key]
         self.add(key)
-
-    def _wake_a_worker(self) -> None:
-        while self._idle_workers:
-            if not (worker := self._idle_workers.popleft()).done():
-                worker.set_result(None)
-                return

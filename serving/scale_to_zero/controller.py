@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import cached_property
 
 from serving.context import Context
 from serving.diagnosis.deployments import is_rolled_out, is_serving
@@ -10,16 +11,7 @@ from serving.kube.children import whole
 from serving.kube.client import Client
 from serving.kube.controller import Controller
 from serving.kube.kinds import SERVICE
-from serving.kube.objects import (
-    Key,
-    Manifest,
-    Object,
-    annotations_of,
-    controller_of,
-    is_ready,
-    key_of,
-    true_condition,
-)
+from serving.kube.objects import Key, Manifest, Object, annotations_of, controller_of, is_ready, key_of, true_condition
 from serving.kube.shapes import Deployment, Lease, Pod, Service
 from serving.scale_to_zero.actions import Action, next_action
 from serving.scale_to_zero.endpoints import ACTIVATED, is_activated, render_endpoint_slice, slice_key
@@ -47,27 +39,25 @@ class _Scaler:
         self._services = context.cluster.children(SERVICE)
         self._replicas = Replicas(context.cluster, self._client)
         self._leases = Leases(context)
-        self._started_watches: Watches | None = None
         self._tracked: set[Key] = set()
         # A restart forgets these, which only puts off a sleep or a clean-up.
         self._steady_since: dict[Key, float] = {}
         self._left_at: dict[Key, float] = {}
 
-        self._services.subscribe(self._on_service)
-        self._replicas.deployments.subscribe(self._on_deployment)
-        self._leases.cache.subscribe(self._on_lease)
+        self._services.on_change(self._on_service)
+        self._replicas.deployments.on_change(self._on_deployment)
+        self._leases.cache.on_change(self._on_lease)
 
-    def _on_service(self, old: Object | None, new: Object | None) -> None:
-        for service in filter(None, (old, new)):
-            if annotations_of(service).keys() & {SleepPolicy.annotation, Activation.annotation}:
-                self._track(key_of(service))
+    def _on_service(self, service: Object) -> None:
+        if annotations_of(service).keys() & {SleepPolicy.annotation, Activation.annotation}:
+            self._track(key_of(service))
 
-    def _on_deployment(self, old: Object | None, new: Object | None) -> None:
-        if (deployment := new or old) and key_of(deployment) in self._tracked:
+    def _on_deployment(self, deployment: Object) -> None:
+        if key_of(deployment) in self._tracked:
             self.controller.enqueue(key_of(deployment))
 
-    def _on_lease(self, old: Object | None, new: Object | None) -> None:
-        if target := Target.of(new or old):
+    def _on_lease(self, lease: Lease) -> None:
+        if target := Target.of(lease):
             self._track(target.key)
 
     def _on_namespace(self, namespace: str | None) -> None:
@@ -80,10 +70,9 @@ class _Scaler:
             self._tracked.add(key)
             self.controller.enqueue(key)
 
-    @property
+    @cached_property
     def _watches(self) -> Watches:
-        self._started_watches = self._started_watches or Watches(self._context, self._on_namespace)
-        return self._started_watches
+        return Watches(self._context, self._on_namespace)
 
     async def _reconcile(self, key: Key) -> float | None:
         await self._watches.wait_synced()

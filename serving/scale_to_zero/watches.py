@@ -30,14 +30,12 @@ class Watches:
         self._root = {kind: cluster.watch(kind, namespace=root, optional=True) for kind in _MESH_KINDS}
         self._all: set[Informer[Any]] = {self.activators, self.slices, *self._policies.values(), *self._root.values()}
 
-        def on_change(old: AnyObject | None, new: AnyObject | None) -> None:
-            obj = new or old
-            assert obj
+        def on_change(obj: AnyObject) -> None:
             namespace = key_of(obj).namespace
             changed(None if POD.describes(obj) or namespace == MESH_ROOT else namespace)
 
         for informer in self._all:
-            informer.subscribe(on_change)
+            informer.on_change(on_change)
             informer.on_availability(lambda: changed(None))
 
     async def wait_synced(self) -> None:

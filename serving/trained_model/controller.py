@@ -18,15 +18,7 @@ from serving.controllers.cached_view import watch_pods
 from serving.kube.controller import Controller
 from serving.kube.errors import ApiError, Conflict, KubeError, NotFound, NotOwned
 from serving.kube.kinds import CONFIG_MAP
-from serving.kube.objects import (
-    Key,
-    annotations_of,
-    controller_of,
-    is_ready,
-    is_terminating,
-    key_of,
-    labels_of,
-)
+from serving.kube.objects import Key, annotations_of, controller_of, is_ready, is_terminating, key_of, labels_of
 from serving.kube.shapes import ConfigMap, TrimmedPod
 from serving.render.injection.inputs import INTERNAL
 from serving.render.model_config_name import model_config_name, service_name_of
@@ -76,11 +68,9 @@ class _Reconciler:
         self._pods.add_index(_BY_PARENT, lambda pod: map(str, _served_by(pod)))
         self._services.subscribe(self._on_service)
         self._models.on_availability(lambda: self._enqueue(self._services.keys()))
-        self._models.subscribe(lambda *versions: self._enqueue(map(_parent_of, filter(None, versions))))
-        self._configs.subscribe(lambda *versions: self._enqueue(map(_owner_of, filter(None, versions))))
-        self._pods.subscribe(
-            lambda *versions: self._enqueue(key for pod in filter(None, versions) for key in _served_by(pod))
-        )
+        self._models.on_change(lambda model: self.controller.enqueue(_parent_of(model)))
+        self._configs.on_change(lambda config: self.controller.enqueue(_owner_of(config)))
+        self._pods.on_change(lambda pod: self._enqueue(_served_by(pod)))
 
     def _enqueue(self, keys: Iterable[Key]) -> None:
         for key in keys:

@@ -38,7 +38,7 @@ def ask(framework, path, config, obj, old=None, stored=()):
     handler = FRAMEWORKS[framework].webhooks[path](
         SimpleNamespace(config=SimpleNamespace(current=config), cluster=cluster)
     )
-    return asyncio.run(handler(Request("UPDATE" if old else "CREATE", "default", obj, old)))
+    return asyncio.run(handler(Request("default", obj, old)))
 
 
 @seeded(300)

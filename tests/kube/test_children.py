@@ -5,7 +5,7 @@ import pytest
 from serving.kube.drift import DIGEST_ANNOTATION
 from serving.kube.errors import Conflict, Invalid, NotOwned
 from serving.kube.kinds import CONFIG_MAP, DEPLOYMENT
-from serving.kube.objects import Key, owner_reference
+from serving.kube.objects import Key, is_controlled_by, owner_reference
 from tests.harness.waiting import eventually
 
 
@@ -262,7 +262,7 @@ async def test_somebody_elses_object_is_left_alone(bench, proxy, namespace, seen
         assert "spec" not in stub
     with pytest.raises(NotOwned, match="Deployment iris already exists and was made by someone else"):
         await bench.cluster.apply(bench.cache, deployment(namespace), owner=bench.owner)
-    assert not bench.cluster.owned(bench.cache, bench.owner)
+    assert not any(is_controlled_by(each, bench.owner) for each in bench.cache.list(namespace))
     assert bench.live == created
 
 
@@ -279,7 +279,7 @@ async def test_a_deleted_child_leaves_the_cache_before_the_watch_says_so(bench, 
         child["metadata"]["name"] = name
         await bench.cluster.apply(bench.cache, child, owner=bench.owner)
     await bench.cluster.delete(bench.cache, bench.cache.get(Key(namespace, "unwanted")))
-    for found in (bench.kube.list(DEPLOYMENT), bench.cluster.owned(bench.cache, bench.owner)):
+    for found in (bench.kube.list(DEPLOYMENT), bench.cache.list(namespace)):
         assert [child["metadata"]["name"] for child in found] == ["kept"]
 
 

@@ -51,7 +51,7 @@ async def test_changes_reach_subscribers_and_indexes(kube, cache, changes):
     assert cache.lookup("text", "one") == []
 
     kube.delete(CONFIG_MAP, "a")
-    await eventually(lambda: not len(cache))
+    await eventually(lambda: not cache.list())
     assert changes == [(None, "one"), ("one", "two" * 100_000), ("two" * 100_000, "three"), ("three", None)]
 
 
@@ -76,7 +76,7 @@ async def test_a_closed_watch_resumes_without_a_list(kube, proxy, cache):
 async def test_an_expired_watch_relists_and_reports_what_it_missed(kube, proxy, cache, changes, how):
     for name in ("changed", "deleted", "same"):
         kube.apply(note(name, name))
-    await eventually(lambda: len(cache) == 3)
+    await eventually(lambda: len(cache.list()) == 3)
     changes.clear()
     proxy.flowing.clear()
     kube.apply(note("changed", "new"))
@@ -106,7 +106,7 @@ async def test_our_own_writes_never_give_way_to_a_lagging_watch(kube, client, pr
 
     kube.apply(note("last", "end"))
     proxy.flowing.set()
-    await eventually(lambda: len(cache) == 2)
+    await eventually(lambda: len(cache.list()) == 2)
     assert changes == [(None, "1"), ("1", "2"), ("2", None), (None, "3"), (None, "end")]
 
 
@@ -180,7 +180,7 @@ async def test_an_optional_kind_comes_and_goes_with_its_crd(kube, start_cluster,
     assert not cache.available
 
     kube.apply_all([definition(thing), {"apiVersion": thing.api_version, "kind": "Thing", "metadata": {"name": "one"}}])
-    await eventually(lambda: len(cache) == 1)
+    await eventually(lambda: len(cache.list()) == 1)
     kube.delete("CustomResourceDefinition", str(thing))
     await eventually(lambda: announced == [True, False])
     assert cache.list() == []

@@ -9,6 +9,7 @@ from salver.kinds import OWNERSHIP
 from salver.schemas.crd import crd_text
 from serving.api.base import UNPARSED, Resource, Struct, serving_kind
 from serving.api.conditions import Condition, stamp_conditions
+from serving.api.labels import PARENT_LABELS
 from serving.api.status import Status
 from serving.context import Context
 from serving.controllers.parent import parent_controller
@@ -70,3 +71,7 @@ async def test_its_children_are_applied_reported_and_pruned(api_server, kube, na
         assert await becomes("b") == ("b",)
         for task in running:
             task.cancel()
+
+
+def test_the_activator_watches_the_pods_of_every_parent_kind():
+    assert OWNERSHIP.labels == PARENT_LABELS

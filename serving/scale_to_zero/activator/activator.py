@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 from typing import TypedDict, cast
 
-from serving.api.labels import GRAPH_LABEL, SERVICE_LABEL
+from serving.api.labels import PARENT_LABELS
 from serving.http.pool import Pool
 from serving.kube.cluster import Cluster
 from serving.kube.informer import IDENTITY
@@ -16,7 +16,6 @@ from serving.scale_to_zero.activator.queue import Queue
 from serving.scale_to_zero.activator.service_proxy import ServiceProxy
 from serving.scale_to_zero.records import LEASE_LABEL, Target
 
-_POD_LABELS = (SERVICE_LABEL, GRAPH_LABEL)
 _BY_APP = "app"
 
 
@@ -34,7 +33,7 @@ class Activator:
         self._leases = cluster.watch(LEASE, labels=LEASE_LABEL, namespace=own_pod.namespace)
         self._leases.add_index(_BY_APP, lambda lease: [_app(target)] if (target := Target.of(lease)) else [])
         self._pods = [
-            cluster.watch(cast(Kind[_PodAddress], POD), labels=label, trim=_trim_pod) for label in _POD_LABELS
+            cluster.watch(cast(Kind[_PodAddress], POD), labels=label, trim=_trim_pod) for label in PARENT_LABELS
         ]
         for pods in self._pods:
             pods.add_index(_BY_APP, lambda pod: [_app(pod)])
@@ -53,7 +52,7 @@ class Activator:
             self._serving = True
             self._leases.subscribe(self._on_lease)
             for pods in self._pods:
-                pods.subscribe(self._on_pod)
+                pods.on_change(self._on_pod)
             await stop.wait()
             self._serving = False
             for proxy in self._proxies.values():
@@ -80,11 +79,10 @@ class Activator:
         await proxy.run()
         self._queue.forget(proxy.target.key)
 
-    def _on_pod(self, old: _PodAddress | None, new: _PodAddress | None) -> None:
-        for app in {_app(pod) for pod in (old, new) if pod}:
-            for lease in self._leases.lookup(_BY_APP, app):
-                if proxy := self._proxies.get(key_of(lease)):
-                    self._find_pods(proxy)
+    def _on_pod(self, pod: _PodAddress) -> None:
+        for lease in self._leases.lookup(_BY_APP, _app(pod)):
+            if proxy := self._proxies.get(key_of(lease)):
+                self._find_pods(proxy)
 
     def _find_pods(self, proxy: ServiceProxy) -> None:
         pods = [pod for cache in self._pods for pod in cache.lookup(_BY_APP, _app(proxy.target))]
