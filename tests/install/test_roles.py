@@ -16,6 +16,8 @@ MANAGER_PACKAGES = (
     "serving.render",
     "serving.controllers",
     "serving.integrations",
+    "serving.scale_to_zero",
+    "serving.trained_model",
     "graph",
     "webhooks",
     "salver.manager",

@@ -9,7 +9,7 @@ import runpy
 
 import pytest
 
-from salver.commands.options import read_files
+from salver.files.documents import read_documents
 from salver.kinds import PARENTS, parent_kind_of
 from salver.preview.offline import apply_offline
 from serving.kube.children import owner_reference
@@ -138,7 +138,7 @@ def test_render_agrees_with_the_controllers_passes(shared, stand_ins, profile, t
     cases = [steps for name, steps in cases_of(shared, profile).items() if not name.startswith("deny-")]
     file = save(tmp_path / "cases.json", objects_of(cases))
     existing = save(tmp_path / "cluster.json", [profile_config_map(shared, profile), *stock_runtimes(shared)])
-    cluster = apply_offline(read_files([file]), read_files([existing]), "default")
+    cluster = apply_offline(read_documents([file]), read_documents([existing]), "default")
 
     live, items = settle_in_a_dict(cluster, stand_ins), render(file, existing)
 
@@ -160,13 +160,14 @@ def is_admitted(kube, obj):
         return False
 
 
-def settle_on_a_manager(manager, stand_ins):
-    """What the manager has written once every workload has been reported ready."""
+def settle_on_a_manager(manager, stand_ins, namespaces):
+    """What the manager has written there once every workload has been reported ready."""
     kube = manager.kube
 
     def children():
         manager.settle()
-        live = [obj for kind in CHILD_KINDS for obj in kube.list(kind, "") if controller_of(obj)]
+        everywhere = (obj for kind in CHILD_KINDS for obj in kube.list(kind, ""))
+        live = [obj for obj in everywhere if controller_of(obj) and key_of(obj).namespace in namespaces]
         answers = [(obj, stand_ins.status(obj)) for obj in live if identity(obj)[:2] in stand_ins.KINDS]
         for obj, status in answers:
             if status:
@@ -185,7 +186,8 @@ def test_render_agrees_with_the_manager(shared, manager, stand_ins, profile, nam
         for name in names:
             kube.add_namespace(name)
         objects = [obj for obj in objects_of(map(cases.get, names)) if is_admitted(kube, obj)]
-        live, items = settle_on_a_manager(manager, stand_ins), render(save(tmp_path / "cases.json", objects), existing)
+        live = settle_on_a_manager(manager, stand_ins, names)
+        items = render(save(tmp_path / "cases.json", objects), existing)
 
         assert_same_children(items, live)
         for pod, deployment in pods_with_deployments(items, live):
