@@ -130,9 +130,10 @@ class Manager:
         path = cache["path"]
         params = {"labelSelector": cache["labelSelector"]} if "labelSelector" in cache else {}
         accept = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
-        found = (
-            item["metadata"] for item in self.kube.http.get(path, params=params, headers=accept).json()["items"] or ()
-        )
+        listed = self.kube.http.get(path, params=params, headers=accept)
+        if listed.status_code == 404:
+            return {}  # An earlier test's CRD, which the manager has not yet missed.
+        found = (item["metadata"] for item in listed.json()["items"] or ())
         return {
             "/".join(filter(None, (each.get("namespace"), each["name"]))): each["resourceVersion"]
             for each in found

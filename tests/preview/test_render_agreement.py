@@ -30,6 +30,7 @@ ON_A_MANAGER = {
         "isvc-keda",
         "isvc-multinode-mp",
         "pod-batcher",
+        "pod-logger",
         "pod-logger-storage",
         "pod-s3",
         "pod-uris",
@@ -126,9 +127,10 @@ def stored(child, parent, live, stand_ins):
     return child | {"status": status or before.get("status", {})}
 
 
-def without_probe_copy(pod):
-    """The agent's copy of the readiness probe has the API server's defaults in it, which a dict does not add."""
+def without_probes(pod):
+    """The readiness probe and the agent's copy of it have the API server's defaults, which a dict does not add."""
     for container in pod["spec"]["containers"]:
+        container.pop("readinessProbe", None)
         container["env"] = [each for each in container.get("env", ()) if each["name"] != "SERVING_READINESS_PROBE"]
     return pod
 
@@ -149,7 +151,7 @@ def test_render_agrees_with_the_controllers_passes(shared, stand_ins, profile, t
         made = template | {key: pod[key] for key in ("apiVersion", "kind")}
         made["metadata"] = template["metadata"] | key_of(pod)._asdict()
         admitted = mutate_pod(made, Inputs.of(parents[controller_of(deployment)["uid"]], view))
-        assert_same_pod(without_probe_copy(admitted), without_probe_copy(pod))
+        assert_same_pod(without_probes(admitted), without_probes(pod))
 
 
 def is_admitted(kube, obj):

@@ -1,6 +1,7 @@
 """One activator on a real API server. The test plays the manager and the kubelet."""
 
 import asyncio
+import contextlib
 
 import prometheus_client as prometheus
 import pytest
@@ -51,6 +52,17 @@ class Scene:
         annotations = replace(self.target, **fields).as_annotation()
         self._kube.patch("Lease", lease_name(self.target.key), {"metadata": {"annotations": annotations}})
 
+    async def shorten_idle_time(self):
+        """Returns once the activator has the new value, which it shows by opening a port that came with it."""
+        ports = (*self.target.ports, marker := Port(81, free_port(), 1))
+        self.retarget(idle_seconds=0.01, ports=ports)
+
+        async def listens():
+            with contextlib.suppress(ConnectionRefusedError):
+                return await self._peers.connect(marker.activator)
+
+        await eventually(listens)
+
     def post(self, body="hi"):
         return asyncio.create_task(self.client.post("/", content=body))
 
@@ -83,7 +95,7 @@ async def test_requests_wait_in_a_bounded_queue_for_a_ready_pod_of_their_own(pee
 async def test_a_pod_that_is_about_to_be_scaled_away_gets_no_request(peers, api_server, kube):
     scene = Scene(peers, api_server, kube)
     scene.add_pod()
-    await scene.start(await peers.serve(echo), asleep_at=1, wake_seconds=0.5)
+    await scene.start(await peers.serve(echo), asleep_at=1, wake_seconds=0.05)
     timed_out = await scene.post()
     assert (timed_out.status_code, timed_out.headers["retry-after"]) == (503, "5")
 
@@ -106,8 +118,10 @@ async def test_a_pod_that_refuses_connections_is_passed_over(peers, api_server, 
 
 @on_uvloop
 async def test_a_caller_that_hangs_up_leaves_the_queue_and_the_claim_lapses(peers, api_server, kube):
-    scene = await Scene(peers, api_server, kube).start(await peers.serve(echo), idle_seconds=0.1)
+    scene = await Scene(peers, api_server, kube).start(await peers.serve(echo))
     _, writer = await peers.connect(scene.port, b"GET / HTTP/1.1\r\n\r\n")
+    await scene.waiting_are(1)
+    await scene.shorten_idle_time()
     await scene.claim_is(BUSY)
     writer.close()
     await scene.waiting_are(0)
@@ -139,9 +153,12 @@ async def test_one_that_is_stopping_still_answers_what_it_holds(peers, api_serve
 @on_uvloop
 async def test_grpc_calls_wake_and_hold_a_service_but_an_open_channel_does_not(peers, api_server, kube):
     grpc = pytest.importorskip("grpc")
+    began, may_end = asyncio.Event(), asyncio.Event()
 
     async def reverse(request, _):
-        await asyncio.sleep(0.5 if request == b"slow" else 0)
+        if request == b"slow":
+            began.set()
+            await may_end.wait()
         return request[::-1]
 
     server = grpc.aio.server()
@@ -150,7 +167,7 @@ async def test_grpc_calls_wake_and_hold_a_service_but_an_open_channel_does_not(p
     pod_port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
     peers.stack.push_async_callback(server.stop, None)
-    scene = await Scene(peers, api_server, kube).start(pod_port, idle_seconds=0.1)
+    scene = await Scene(peers, api_server, kube).start(pod_port)
 
     async with grpc.aio.insecure_channel(f"127.0.0.1:{scene.port}", [("grpc.enable_http_proxy", 0)]) as channel:
         call = channel.unary_unary("/test/Reverse")
@@ -158,6 +175,14 @@ async def test_grpc_calls_wake_and_hold_a_service_but_an_open_channel_does_not(p
         await scene.claim_is(BUSY)
         scene.add_pod()
         assert await first == b"cba" * 500_000
-        assert await call(b"slow") == b"wols"
+
+        slow = call(b"slow")
+        await began.wait()
+        await scene.shorten_idle_time()
+        await scene.claim_is(BUSY)
+        may_end.set()
+        assert await slow == b"wols"
+
         await scene.claim_is(IDLE)
-        assert await call(b"again") == b"niaga"
+        scene.retarget(idle_seconds=600)
+        assert await call(b"again", wait_for_ready=True) == b"niaga"

@@ -1,12 +1,14 @@
-"""What downloads too much for every run."""
+"""The local cluster with what must first be downloaded: a language model, MLServer, or new environments."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from salver.local.ports import free_port
 from tests.harness.local_cluster import MODELS, LocalCluster
 from tests.harness.shared import ROOT
 from tests.harness.waiting import wait_for
@@ -54,7 +56,7 @@ def test_a_model_is_loaded_by_the_libraries_that_saved_it(local_cluster, namespa
     run(python, "-c", "import joblib, versions; joblib.dump(versions.Model(), 'model/model.joblib')", cwd=tmp_path)
 
     manifest = json.dumps(iris(storageUri="./model"))
-    local_cluster.salver("up", "-n", namespace, "--python", "own", "-", input=manifest, cwd=tmp_path, check=True)
+    local_cluster.salver("up", "-n", namespace, "--python", "own", "-", stdin=manifest, cwd=tmp_path, check=True)
 
     answer = local_cluster.salver("predict", "iris", "-n", namespace, "-d", '{"instances": [[0]]}')
     assert answer.stdout == '{"predictions":["1.3.2 1"]}\n'
@@ -79,7 +81,9 @@ def test_the_first_example_runs_outside_the_checkout(source, tmp_path):
         run("uv", "build", "--wheel", "--out-dir", tmp_path, ROOT)
     package = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+file://{ROOT}"
 
+    salver = environment(tmp_path / "installed", package) / "salver"
+
     with LocalCluster(tmp_path / "home") as cluster:
-        cluster.command = [environment(tmp_path / "installed", package) / "salver"]
-        cluster.salver("up", "examples/iris.yaml", cwd=tmp_path, check=True)
-        assert cluster.salver("predict", "iris", cwd=tmp_path).stdout == '{"predictions":[1,0]}\n'
+        outside = {"cwd": tmp_path, "env": os.environ | cluster.env}
+        run(salver, "up", f"--port={free_port()}", "examples/iris.yaml", **outside)
+        assert run(salver, "predict", "iris", **outside) == '{"predictions":[1,0]}\n'
