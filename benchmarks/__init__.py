@@ -1,1 +1,1 @@
-"""The programs behind docs/performance.md. Run one from a clone: `uv run python -m benchmarks.NAME --help`."""
+"""The programs behind docs/performance.md. From a clone: `uv run --group dev python -m benchmarks.NAME --help`."""

@@ -1,4 +1,4 @@
-"""Trains the iris models in this folder again. From the top of the checkout: uv run examples/models/train.py"""
+"""Trains the iris models in this folder again: uv run --group dev examples/models/train.py"""
 
 from pathlib import Path
 
