@@ -47,6 +47,21 @@ def canonical_quantity(quantity: str | int | float) -> str:
     return format_quantity(value, binary=bool(binary))
 
 
+def quantity_or_none(quantity: str | int | float) -> Decimal | None:
+    try:
+        return parse_quantity(quantity)
+    except ValueError:
+        return None
+
+
+def canonical_if_valid(quantity: str | int | float) -> str | int | float:
+    """Anything else stays as it is, for the API server to refuse with the field's name."""
+    try:
+        return canonical_quantity(quantity)
+    except ValueError:
+        return quantity
+
+
 def _split(text: str) -> tuple[str, ...]:
     match = _QUANTITY.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if match is None:

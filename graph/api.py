@@ -8,7 +8,7 @@ from pydantic import Field
 from configmap.modes import DeploymentMode, parse_mode
 from serving.api.base import AGE, READY, UNPARSED, URL, Core, Int32, Int64, Resource, Struct, serving_kind
 from serving.api.component import ScaleMetric
-from serving.api.inference_service import MODE_ANNOTATION, is_stopped
+from serving.api.inference_service import MODE_ANNOTATION
 from serving.api.status import ServingObject, Status
 from serving.kube.objects import Kind, Manifest
 
@@ -131,10 +131,6 @@ class InferenceGraph(Resource):
 
     def mode(self, default: DeploymentMode) -> DeploymentMode:
         return self.recorded_mode or self.requested_mode or _as_graph_mode(default) or default
-
-    @property
-    def is_stopped(self) -> bool:
-        return is_stopped(self.annotations)
 
 
 def _as_graph_mode(mode: DeploymentMode | None) -> DeploymentMode | None:

@@ -61,19 +61,10 @@ def _node(node: Node, urls: Mapping[str, str], options: RouterOptions) -> Manife
 
 
 def _step(step: Step, urls: Mapping[str, str], options: RouterOptions) -> Manifest:
-    return _present(
-        name=step.name or None,
-        nodeName=step.node_name or None,
-        serviceName=step.service_name or None,
-        serviceUrl=step.service_url or urls.get(step.service_name),
-        data=step.data or None,
-        mapPredictionsToInstances=step.map_predictions_to_instances or None,
-        weight=step.weight,
-        condition=step.condition or None,
-        dependency=step.dependency,
-        timeoutSeconds=options.timeouts.of(step),
-        retries=options.retries.of(step) or None,
-    )
+    """`Step` declares its fields in the order of Go's struct."""
+    resolved = step.model_copy(update={"service_url": step.service_url or urls.get(step.service_name, "")})
+    added = _present(timeoutSeconds=options.timeouts.of(step), retries=options.retries.of(step) or None)
+    return resolved.model_dump(by_alias=True, exclude_defaults=True) | added
 
 
 def as_go_writes(value: Any) -> Any:

@@ -7,18 +7,12 @@ from typing import Generic, TypeVar
 from configmap.duration import parse_duration
 from graph.api import Step
 from graph.router.limits import MAX_RETRIES
-from serving.api.own_annotations import Parsers
+from serving.api.own_annotations import AnnotationSettings, setting
 
 STEP_TIMEOUT = "salver.dev/step-timeout"
 STEP_RETRIES = "salver.dev/step-retries"
-SERVER_TIMING = "salver.dev/server-timing"
-OTLP_ENDPOINT = "salver.dev/otlp-endpoint"
 
 Value = TypeVar("Value")
-
-
-class OptionError(ValueError):
-    """An annotation has a value that admission would refuse."""
 
 
 @dataclass(frozen=True)
@@ -32,31 +26,6 @@ class PerStep(Generic[Value]):
         if step.node_name:
             return None
         return self.named.get(step.name, self.named.get(step.service_name, self.default))
-
-
-@dataclass(frozen=True)
-class RouterOptions:
-    timeouts: PerStep[float] = field(default_factory=PerStep)
-    retries: PerStep[int] = field(default_factory=PerStep)
-    server_timing: bool = False
-    otlp_endpoint: str = ""
-
-
-def parse_options(annotations: Mapping[str, str]) -> RouterOptions:
-    """Raises `OptionError`."""
-
-    def read(key: str, parse: Callable[[str], Value]) -> Value:
-        try:
-            return parse(annotations.get(key, ""))
-        except ValueError as error:
-            raise OptionError(f"annotation {key}: {error}") from None
-
-    return RouterOptions(
-        read(STEP_TIMEOUT, _step_timeouts),
-        read(STEP_RETRIES, _step_retries),
-        read(SERVER_TIMING, _switch),
-        read(OTLP_ENDPOINT, _endpoint),
-    )
 
 
 def _step_timeouts(text: str) -> PerStep[float]:
@@ -104,9 +73,9 @@ def _retries(text: str) -> int:
     return count
 
 
-ROUTER_PARSERS: Parsers = {
-    STEP_TIMEOUT: _step_timeouts,
-    STEP_RETRIES: _step_retries,
-    SERVER_TIMING: _switch,
-    OTLP_ENDPOINT: _endpoint,
-}
+@dataclass(frozen=True)
+class RouterOptions(AnnotationSettings):
+    timeouts: PerStep[float] = setting(STEP_TIMEOUT, _step_timeouts, PerStep())
+    retries: PerStep[int] = setting(STEP_RETRIES, _step_retries, PerStep())
+    server_timing: bool = setting("salver.dev/server-timing", _switch, False)
+    otlp_endpoint: str = setting("salver.dev/otlp-endpoint", _endpoint, "")

@@ -7,11 +7,11 @@ from configmap.decoding import ConfigError
 from configmap.modes import DeploymentMode
 from graph.api import InferenceGraph, InferenceGraphStatus
 from graph.argument import escape_expansion, graph_json
-from graph.options import OptionError, RouterOptions, parse_options
+from graph.options import RouterOptions
 from graph.steps import Services, find_services, step_urls, steps_condition
 from graph.workload import deployed_argument, router_workload
 from serving.api.conditions import Condition, derive_ready, stamp_conditions
-from serving.api.inference_service import MODE_ANNOTATION, STOP_ANNOTATION
+from serving.api.inference_service import MODE_ANNOTATION, STOP_ANNOTATION, is_stopped
 from serving.api.own_annotations import OWN_PREFIX
 from serving.api.status import ServingObject
 from serving.integrations.base import missing_api
@@ -48,7 +48,7 @@ def plan_graph(manifest: ServingObject, view: View, *, assume_ready: bool = Fals
     """Never raises for a bad graph. With `assume_ready` nothing waits, so the plan has every child."""
     graph = InferenceGraph.parse(manifest)
     plan = Plan()
-    if graph.is_stopped:
+    if is_stopped(graph.annotations):
         message = f"The graph is stopped. Remove the annotation {STOP_ANNOTATION} to resume it."
         conditions = [Condition("Ready", "False", "Stopped", message), Condition("Stopped", "True")]
         plan.status = _status(graph, conditions, None, graph.recorded_mode, view)
@@ -58,7 +58,7 @@ def plan_graph(manifest: ServingObject, view: View, *, assume_ready: bool = Fals
     steps = steps_condition(services)
     try:
         outcome = _Router(manifest, graph, services, view, plan, assume_ready).deploy()
-    except (SpecError, ConfigError, OptionError) as error:
+    except (SpecError, ConfigError) as error:
         reason = error.reason if isinstance(error, SpecError) else "ReconcileFailed"
         event = Event("Warning", "ServerlessModeRejected" if reason == "MissingCRD" else "InternalError", str(error))
         plan = Plan(failures=[str(error)], events=[event])
@@ -92,7 +92,10 @@ class _Router:
         if not is_standard and not self.view.serves(KNATIVE_SERVICE):
             missing = missing_api(ROUTER_READY, KNATIVE_SERVICE, "Knative mode")
             raise SpecError(missing.reason, f"{missing.message} Or set the annotation {MODE_ANNOTATION} to Standard.")
-        options = parse_options(self.graph.annotations)
+        try:
+            options = RouterOptions.of(self.graph.annotations)
+        except ValueError as error:
+            raise SpecError("ReconcileFailed", f"annotation {error}") from error
         if (urls := step_urls(self.services, self.view)) is None:
             return _Outcome()
         argument = escape_expansion(graph_json(self.graph.spec, urls, options))

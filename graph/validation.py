@@ -8,21 +8,26 @@ from urllib.parse import urlsplit
 from graph.api import ROOT, InferenceGraph, InferenceGraphSpec, Node, Step
 from graph.conditions.lint import condition_warnings, data_warnings
 from graph.conditions.parse import PathError
-from graph.options import ROUTER_PARSERS, STEP_RETRIES, STEP_TIMEOUT, parse_options
+from graph.options import STEP_RETRIES, STEP_TIMEOUT, RouterOptions
 from graph.router.limits import MAX_DEPTH
 from graph.topology import extent, find_cycle, reachable
-from serving.api.capacity import CAPACITY_CHECKS
+from serving.api.capacity import CapacitySettings
 from serving.api.inference_service import MODE_ANNOTATION
 from serving.api.own_annotations import SAMPLE_REQUEST, annotation_problems
 from serving.api.predictor import NAME_PATTERN
 from serving.api.problems import Problem, annotation_path, errors_in, nearest
-from serving.scale_to_zero.annotations import SCALE_TO_ZERO_PARSERS
+from serving.scale_to_zero.annotations import SleepSettings
 
 MAX_NODES = 500
 MAX_CALLS = 1000
 """For one request. Nodes that share nodes multiply, so a short graph can ask for billions."""
 
-GRAPH_PARSERS = {**ROUTER_PARSERS, **SCALE_TO_ZERO_PARSERS, **CAPACITY_CHECKS, SAMPLE_REQUEST: str}
+GRAPH_PARSERS = {
+    **RouterOptions.parsers(),
+    **SleepSettings.parsers(),
+    **CapacitySettings.parsers(),
+    SAMPLE_REQUEST: str,
+}
 """Every annotation that a user may set on a graph."""
 _MAX_NAME = 63
 _MAX_SUGGESTIONS = 10
@@ -32,8 +37,8 @@ def validate_graph(graph: InferenceGraph, stored: InferenceGraph | None = None) 
     """On an update, what the stored graph already had wrong is only a warning, even if its step has moved."""
     if stored is None:
         return list(_problems(graph))
-    known = set(map(_unplaced, _problems(stored)))
-    problems = [each.as_warning() if _unplaced(each) in known else each for each in _problems(graph)]
+    known = set(map(_without_step_index, _problems(stored)))
+    problems = [each.as_warning() if _without_step_index(each) in known else each for each in _problems(graph)]
     return [*problems, *_mode_change(graph, stored)]
 
 
@@ -171,7 +176,7 @@ def _option_problems(graph: InferenceGraph) -> Iterator[Problem]:
     yield from problems
     if errors_in(problems):
         return
-    options = parse_options(graph.annotations)
+    options = RouterOptions.of(graph.annotations)
     names = {name for step in graph.spec.steps() if not step.node_name for name in (step.name, step.service_name)}
     for key, named in ((STEP_TIMEOUT, options.timeouts.named), (STEP_RETRIES, options.retries.named)):
         for name in sorted(named.keys() - names)[:_MAX_SUGGESTIONS]:
@@ -198,5 +203,5 @@ def _suggest(word: str, known: Collection[str]) -> str:
     return f"did you mean {match}?" if (match := nearest(word, known)) else ""
 
 
-def _unplaced(problem: Problem) -> tuple[str, str]:
+def _without_step_index(problem: Problem) -> tuple[str, str]:
     return re.sub(r"\.steps\[\d+\]", ".steps", problem.path), problem.cause

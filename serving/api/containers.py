@@ -23,3 +23,8 @@ def env_value(container: Manifest | None, name: str) -> str | None:
         if variable.get("name") == name:
             return str(variable.get("value") or "")
     return None
+
+
+def resources_of(container: Manifest, side: str) -> Manifest:
+    """Its `requests` or its `limits`, to read."""
+    return (container.get("resources") or {}).get(side) or {}

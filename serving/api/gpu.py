@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 
+from serving.api.containers import resources_of
 from serving.kube.objects import Manifest
 
 GPU_TYPES_ANNOTATION = "serving.kserve.io/gpu-resource-types"
@@ -31,5 +32,4 @@ def annotated_gpu_types(annotations: Mapping[str, str]) -> list[str] | None:
 
 def has_nvidia_limit(container: Manifest) -> bool:
     """Whether the container needs a CUDA image: it has a limit on a whole NVIDIA GPU or on a slice of one."""
-    limits = (container.get("resources") or {}).get("limits") or ()
-    return any(name == NVIDIA_GPU or name.startswith("nvidia.com/mig") for name in limits)
+    return any(name == NVIDIA_GPU or name.startswith("nvidia.com/mig") for name in resources_of(container, "limits"))

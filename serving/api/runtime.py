@@ -52,18 +52,10 @@ class RuntimePod(Struct):
 
     @property
     def pod_spec(self) -> Manifest:
-        """The PodSpec fields that are set, but for `containers`. Copy before changing."""
-        fields = {
-            "volumes": list(self.volumes),
-            "nodeSelector": self.node_selector,
-            "affinity": self.affinity,
-            "tolerations": list(self.tolerations),
-            "imagePullSecrets": list(self.image_pull_secrets),
-            "hostIPC": self.host_ipc,
-            "schedulerName": self.scheduler_name,
-        }
-        # An empty affinity is kept: it is part of the pod template that KServe makes.
-        return {name: value for name, value in fields.items() if value or (name == "affinity" and value is not None)}
+        """The PodSpec fields that are set, but for `containers`."""
+        # An empty affinity is not the default, so it is kept: it is part of the pod template that KServe makes.
+        pod_fields = RuntimePod.model_fields.keys() - {"containers", "labels", "annotations"}
+        return self.model_dump(mode="json", by_alias=True, include=pod_fields, exclude_defaults=True)
 
 
 class RuntimeWorkerSpec(RuntimePod):

@@ -6,10 +6,9 @@ name and a probe without a port, and it is checked only after defaulting.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
-from configmap.quantity import canonical_quantity
+from configmap.quantity import canonical_if_valid
 from serving.api.predictor import LEGACY_BLOCKS
 from serving.kube.objects import Manifest
 
@@ -92,8 +91,7 @@ def _resources(holder: Manifest) -> None:
 def _quantities(holder: Manifest, *fields: str) -> None:
     for field in fields:
         if type(holder.get(field)) in (str, int, float):
-            with suppress(ValueError):
-                holder[field] = canonical_quantity(holder[field])
+            holder[field] = canonical_if_valid(holder[field])
 
 
 def _present(parent: Manifest, *fields: str) -> Iterator[Manifest]:

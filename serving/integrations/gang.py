@@ -1,12 +1,14 @@
 """The pods of one revision of a unit, as the systems that find room for them see them."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Self
 
 from configmap.quantity import format_quantity, parse_quantity
-from serving.api.capacity import CAPACITY_CHECKS
+from serving.api.capacity import CapacitySettings
+from serving.api.containers import resources_of
 from serving.api.labels import SERVICE_LABEL
 from serving.diagnosis.pods import is_live
 from serving.integrations.base import Unit
@@ -17,6 +19,7 @@ from serving.render.errors import SpecError
 from serving.render.injection.edits import items, section
 
 _LONGEST_STEM = 47  # With a hash and a role behind it, a name still fits a label.
+_NANO = 10**9  # Amounts are counted in billionths, the finest that Kubernetes keeps.
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ class Member:
         """The template as its pods will be: with their sidecars, and with limits standing in for requests."""
         pod = unit.admit(self.template)
         for container in (*items(pod["spec"], "initContainers"), *pod["spec"]["containers"]):
-            if limits := (container.get("resources") or {}).get("limits"):
-                container["resources"]["requests"] = limits | (container["resources"].get("requests") or {})
+            if limits := resources_of(container, "limits"):
+                container["resources"]["requests"] = limits | resources_of(container, "requests")
         return pod
 
 
@@ -77,8 +80,12 @@ class Gang:
 
     def requests(self) -> dict[str, str]:
         """What all the pods need together."""
-        needs = [(_needs(member.admitted(self.unit)["spec"]), member.count) for member in self.members]
-        return _quantities(_sum(*({name: amount * count for name, amount in each.items()} for each, count in needs)))
+        total: Counter[str] = Counter()
+        for member in self.members:
+            total.update(
+                {name: each * member.count for name, each in _needs(member.admitted(self.unit)["spec"]).items()}
+            )
+        return _quantities(total)
 
     def replace_whole(self) -> None:
         """Stop the old gang before starting the new: a surge would wait for ever where only one fits."""
@@ -87,16 +94,12 @@ class Gang:
                 deployment["spec"]["strategy"] = {"type": "Recreate"}
 
 
-def capacity_settings(unit: Unit) -> Mapping[str, str]:
+def capacity_settings(unit: Unit) -> CapacitySettings:
     """The unit's annotations, checked: they may come from a runtime, or have been stored by another manager."""
-    annotations = unit.workload.annotations
-    for key, check in CAPACITY_CHECKS.items():
-        try:
-            if key in annotations:
-                check(annotations[key])
-        except ValueError as error:
-            raise SpecError("InvalidCapacitySetting", f"The annotation {key}: {error}") from error
-    return annotations
+    try:
+        return CapacitySettings.of(unit.workload.annotations)
+    except ValueError as error:
+        raise SpecError("InvalidCapacitySetting", f"The annotation {error}") from error
 
 
 def is_current(unit: Unit) -> bool:
@@ -116,36 +119,24 @@ def pod_requests(spec: Manifest) -> dict[str, str]:
     return _quantities(_needs(spec))
 
 
-def _needs(spec: Manifest) -> dict[str, Decimal]:
+def _needs(spec: Manifest) -> Counter[str]:
     """As the scheduler counts: init containers run one at a time, beside the native sidecars started so far."""
-    sidecars: dict[str, Decimal] = {}
-    peak: dict[str, Decimal] = {}
+    sidecars, peak = Counter[str](), Counter[str]()
     for container in items(spec, "initContainers"):
-        running = _sum(sidecars, _requested(container))
-        peak = _max(peak, running)
+        running = sidecars + _requested(container)
+        peak |= running
         if container.get("restartPolicy") == "Always":
             sidecars = running
-    return _max(peak, _sum(sidecars, *map(_requested, spec["containers"])))
+    return peak | sum(map(_requested, spec["containers"]), sidecars)
 
 
-def _requested(container: Manifest) -> dict[str, Decimal]:
-    requests = (container.get("resources") or {}).get("requests") or {}
-    return {resource: parse_quantity(amount) for resource, amount in requests.items()}
+def _requested(container: Manifest) -> Counter[str]:
+    requests = resources_of(container, "requests")
+    return Counter({resource: int(parse_quantity(amount) * _NANO) for resource, amount in requests.items()})
 
 
-def _sum(*amounts: Mapping[str, Decimal]) -> dict[str, Decimal]:
+def _quantities(amounts: Counter[str]) -> dict[str, str]:
     return {
-        name: sum((each[name] for each in amounts if name in each), Decimal()) for group in amounts for name in group
-    }
-
-
-def _max(*amounts: Mapping[str, Decimal]) -> dict[str, Decimal]:
-    return {name: max(each.get(name, Decimal()) for each in amounts) for group in amounts for name in group}
-
-
-def _quantities(amounts: Mapping[str, Decimal]) -> dict[str, str]:
-    return {
-        resource: format_quantity(amount, binary=amount % 1024 == 0 and resource != "cpu")
+        resource: format_quantity(Decimal(amount) / _NANO, binary=amount % (1024 * _NANO) == 0 and resource != "cpu")
         for resource, amount in sorted(amounts.items())
-        if amount
     }

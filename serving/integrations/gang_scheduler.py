@@ -80,7 +80,7 @@ def _choose(unit: Unit, view: View) -> _Choice:
     settings = capacity_settings(unit)
     names_own_scheduler = unit.workload.pod_spec.get("schedulerName") not in (None, "", DEFAULT_SCHEDULER)
     default = NO_GANG if names_own_scheduler else view.config.salver.gang_scheduler
-    return _Choice(settings.get(GANG_SCHEDULER, default), settings.get(GANG_QUEUE, ""))
+    return _Choice(settings.gang_scheduler or default, settings.gang_queue)
 
 
 def _obstacle_of_pods(gang: Gang, pods: list[TrimmedPod]) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from serving.api.status import ServingObject
 from serving.integrations.base import Router
 from serving.kube.objects import Kind, Manifest, Object, StoredCondition, key_of, labels_of
 from serving.render.errors import SpecError
-from serving.render.exposure import EXPLAIN_PATH, Backend, Exposure, identity_headers, route_metadata
+from serving.render.exposure import EXPLAIN_PATH, Backend, Exposure, identity_headers, is_private, route_metadata
 from serving.render.hosts import additional_hosts, external_host, path_prefix
 from serving.render.service import HTTP_PORT
 from serving.view import View
@@ -46,7 +46,7 @@ class GatewayApi(Router[HttpRoute]):
     children = (HTTP_ROUTE,)
 
     def routes(self, exposure: Exposure, view: View) -> list[Manifest]:
-        if exposure.is_private(view.config):
+        if is_private(exposure.owner, view.config):
             return []
         if "/" not in view.config.ingress.kserve_ingress_gateway:
             message = "Set ingress.kserveIngressGateway in inferenceservice-config to a Gateway, as NAMESPACE/NAME."

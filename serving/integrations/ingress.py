@@ -7,7 +7,7 @@ from serving.api.inference_service import MODEL_FORMAT_ANNOTATION
 from serving.integrations.base import Router
 from serving.kube.kinds import INGRESS
 from serving.kube.objects import Manifest, Object, annotations_of, key_of
-from serving.render.exposure import Backend, Exposure, route_metadata
+from serving.render.exposure import Backend, Exposure, is_private, route_metadata
 from serving.render.hosts import external_host
 from serving.render.service import HTTP_PORT
 from serving.view import View
@@ -32,7 +32,7 @@ class Ingress(Router[IngressRoute]):
     can_split = False
 
     def routes(self, exposure: Exposure, view: View) -> list[Manifest]:
-        return [] if exposure.is_private(view.config) else [render_ingress(exposure, view.config)]
+        return [] if is_private(exposure.owner, view.config) else [render_ingress(exposure, view.config)]
 
     def hosts(self, route: IngressRoute, view: View) -> list[str]:
         return [

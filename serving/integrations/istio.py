@@ -10,7 +10,7 @@ from serving.api.containers import ISTIO_PROXY_CONTAINER, container_named
 from serving.api.status import ServingObject
 from serving.integrations.base import Router
 from serving.kube.objects import Key, Kind, Manifest, Object, annotations_of, key_of, labels_of
-from serving.render.exposure import EXPLAIN_PATH, Backend, Exposure, identity_headers, route_metadata
+from serving.render.exposure import EXPLAIN_PATH, Backend, Exposure, identity_headers, is_private, route_metadata
 from serving.render.hosts import additional_hosts, external_host, local_host, path_prefix
 from serving.render.injection.edits import items, section
 from serving.render.injection.initializer import initializer_of
@@ -60,7 +60,7 @@ class Istio(Router[VirtualService]):
         return view.get(ISTIO_GATEWAY, Key(*view.config.salver.istio_gateway.split("/"))) is not None
 
     def routes(self, exposure: Exposure, view: View) -> list[Manifest]:
-        if not exposure.is_private(view.config):
+        if not is_private(exposure.owner, view.config):
             return [render_virtual_service(exposure, view.config.salver.istio_gateway, view.cluster_info)]
         # A private service answers at its own Service, with or without Istio.
         return [render_virtual_service(exposure, None, view.cluster_info)] if view.serves(VIRTUAL_SERVICE) else []
@@ -73,7 +73,7 @@ class Istio(Router[VirtualService]):
         return [host for host in hosts if not host.endswith(f".svc.{view.cluster_info.cluster_domain}")]
 
     def obstacle(self, exposure: Exposure, routes: Sequence[VirtualService], view: View) -> Condition | None:
-        if exposure.is_private(view.config) or self.has_gateway(view):
+        if is_private(exposure.owner, view.config) or self.has_gateway(view):
             return None
         return Condition(
             "IngressReady",
@@ -85,7 +85,7 @@ class Istio(Router[VirtualService]):
 
     def url(self, exposure: Exposure, view: View) -> str:
         ingress = view.config.ingress
-        if exposure.is_private(view.config):
+        if is_private(exposure.owner, view.config):
             namespace = key_of(exposure.owner).namespace
             return f"http://{local_host(exposure.entry.service, namespace, view.cluster_info.cluster_domain)}"
         if (path := path_prefix(exposure.owner, view.config)) is not None:

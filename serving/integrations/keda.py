@@ -55,7 +55,7 @@ def _resource_trigger(source: ResourceSource) -> Manifest:
     target = source.target
     utilization = target.average_utilization or (DEFAULT_UTILIZATION if source.name == "cpu" else 0)
     value = {"AverageValue": target.average_value, "Value": target.value}.get(target.type or "", utilization)
-    return _set({"type": source.name, "metricType": target.type, "metadata": {"value": str(value or 0)}})
+    return _without_empty({"type": source.name, "metricType": target.type, "metadata": {"value": str(value or 0)}})
 
 
 def _external_trigger(source: ExternalSource) -> Manifest:
@@ -69,11 +69,11 @@ def _external_trigger(source: ExternalSource) -> Manifest:
         "namespace": metric.namespace if metric.backend == "prometheus" else None,
         "authModes": authentication.auth_modes if authentication else None,
     }
-    reference = authentication and _set({"name": authentication.authentication_ref.name})
+    reference = authentication and _without_empty({"name": authentication.authentication_ref.name})
     return {
         "type": metric.backend or "",
-        "metadata": metadata | _set(optional),
-        **_set({"authenticationRef": reference}),
+        "metadata": metadata | _without_empty(optional),
+        **_without_empty({"authenticationRef": reference}),
     }
 
 
@@ -85,8 +85,11 @@ def _pod_trigger(source: PodSource, workload: Workload, config: Config) -> Manif
         "targetValue": str(source.target.value or 0),
         "scalerAddress": metric.server_address or config.opentelemetry_collector.metric_scaler_endpoint,
     }
-    return {"type": "external", "metadata": metadata | _set({"operationOverTime": metric.operation_over_time})}
+    return {
+        "type": "external",
+        "metadata": metadata | _without_empty({"operationOverTime": metric.operation_over_time}),
+    }
 
 
-def _set(fields: Manifest) -> Manifest:
+def _without_empty(fields: Manifest) -> Manifest:
     return {name: value for name, value in fields.items() if value}

@@ -40,22 +40,18 @@ def render_collector(workload: Workload, metric_names: Sequence[str], config: Co
     }
     exporter = {"endpoint": settings.metric_receiver_endpoint, "compression": "none", "tls": {"insecure": True}}
     pipeline = {"receivers": ["prometheus"], "processors": list(processors), "exporters": ["otlp"]}
-    return {
-        "apiVersion": COLLECTOR.api_version,
-        "kind": COLLECTOR.name,
-        "metadata": metadata(workload.name, workload.namespace, {}, workload.annotations),
-        "spec": {
-            "mode": "sidecar",
-            # The CRD fills in these blocks' defaults only where they exist, as they do in KServe's collectors.
-            "ingress": {"route": {}},
-            "observability": {"metrics": {}},
-            "targetAllocator": {"observability": {"metrics": {}}, "prometheusCR": {}, "resources": {}},
-            "resources": settings.resource.resources,
-            "config": {
-                "receivers": {"prometheus": {"config": {"scrape_configs": [scrape]}}},
-                "processors": processors,
-                "exporters": {"otlp": exporter},
-                "service": {"pipelines": {"metrics": pipeline}},
-            },
+    spec = {
+        "mode": "sidecar",
+        # The CRD fills in these blocks' defaults only where they exist, as they do in KServe's collectors.
+        "ingress": {"route": {}},
+        "observability": {"metrics": {}},
+        "targetAllocator": {"observability": {"metrics": {}}, "prometheusCR": {}, "resources": {}},
+        "resources": settings.resource.resources,
+        "config": {
+            "receivers": {"prometheus": {"config": {"scrape_configs": [scrape]}}},
+            "processors": processors,
+            "exporters": {"otlp": exporter},
+            "service": {"pipelines": {"metrics": pipeline}},
         },
     }
+    return COLLECTOR.manifest(metadata(workload.name, workload.namespace, {}, workload.annotations), spec=spec)

@@ -8,7 +8,8 @@ requested ── provisioned ── pods made, each pointed at the booking ─�
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from serving.api.capacity import PROVISIONING_CLASS, PROVISIONING_TIMEOUT, Provisioning
+from configmap.duration import parse_duration
+from serving.api.capacity import PROVISIONING_CLASS, PROVISIONING_TIMEOUT, CapacitySettings
 from serving.api.conditions import Condition, Truth
 from serving.diagnosis.pods import is_live
 from serving.integrations.base import Integration, Unit, missing_api
@@ -40,13 +41,13 @@ _RETRY = (
 
 
 def consume_booking(pod: Manifest, requests: Iterable[Manifest]) -> None:
-    """Point a new pod at its service's living booking, if any.
+    """Point a new pod at its service's active booking, if any.
 
     A pod so marked never triggers a scale-up. In a template, the mark would strand every pod made after the booking.
     """
     for request in requests:
         app = labels_of(request).get("app")
-        if _is_living(request) and labels_of(pod).get("app") in (app, f"{app}-worker"):
+        if _is_active(request) and labels_of(pod).get("app") in (app, f"{app}-worker"):
             marks = {_CONSUME: key_of(request).name, _CLASS: request["spec"]["provisioningClassName"]}
             section(pod["metadata"], "annotations").update(marks)
 
@@ -56,19 +57,18 @@ class ProvisioningRequests(Integration):
     children = (PROVISIONING_REQUEST, POD_TEMPLATE)
 
     def amend(self, unit: Unit, view: View) -> None:
-        is_asked = unit.role == "predictor" and PROVISIONING_CLASS in unit.workload.annotations
-        if is_asked and (settings := Provisioning.of(capacity_settings(unit))):
-            _provision(unit, settings, view)
+        if unit.role == "predictor" and PROVISIONING_CLASS in unit.workload.annotations:
+            _provision(unit, capacity_settings(unit), view)
 
 
-def _provision(unit: Unit, settings: Provisioning, view: View) -> None:
+def _provision(unit: Unit, settings: CapacitySettings, view: View) -> None:
     if queue_of(unit):
         message = "The predictor is in a Kueue queue, whose provisioning-request admission check does the booking."
         unit.conditions.append(Condition(CAPACITY_PROVISIONED, "Unknown", "LeftToKueue", message))
         return
 
     # A request cannot be edited, so whatever would change it makes a new one.
-    gang = Gang.of(unit, settings.class_name, settings.timeout)
+    gang = Gang.of(unit, settings.provisioning_class, settings.provisioning_timeout)
     booking = _Booking(gang, settings, view, view.child(PROVISIONING_REQUEST, unit.owner, gang.name))
     if is_current(unit):
         booking.follow_pods()
@@ -83,7 +83,7 @@ def _provision(unit: Unit, settings: Provisioning, view: View) -> None:
 @dataclass(frozen=True)
 class _Booking:
     gang: Gang
-    settings: Provisioning
+    settings: CapacitySettings
     view: View
     request: Manifest | None
     """The live one."""
@@ -114,12 +114,12 @@ class _Booking:
         unit, request = self.gang.unit, self.request or {}
         pods = [pod for pod in unit.pods if is_live(pod) and annotations_of(pod).get(_CONSUME) == self.gang.name]
         unplaced = sorted(key_of(pod).name for pod in pods if not pod["spec"].get("nodeName"))
-        living = _is_living(request)
-        if request and (unplaced or (living and len(pods) < self.gang.size)):
+        active = _is_active(request)
+        if request and (unplaced or (active and len(pods) < self.gang.size)):
             unit.keep.add((PROVISIONING_REQUEST, self.gang.name))
             unit.keep.update((POD_TEMPLATE, each["podTemplateRef"]["name"]) for each in request["spec"]["podSets"])
 
-        if unplaced and not living:
+        if unplaced and not active:
             end = _end_of(request)
             message = (
                 "The booking ended before these pods had a node, and they cannot trigger a scale-up. "
@@ -155,13 +155,14 @@ class _Booking:
     def _seconds_left(self) -> float:
         first = self.view.child(POD_TEMPLATE, self.gang.unit.owner, f"{self.gang.name}-{self.gang.members[0].role}")
         began = first["metadata"]["creationTimestamp"] if first else None
-        return self.settings.timeout_seconds - seconds_since(began, self.view.now)
+        return parse_duration(self.settings.provisioning_timeout) - seconds_since(began, self.view.now)
 
     def _timed_out(self) -> Condition:
         stored = Condition.of(self.gang.unit.owner, CAPACITY_PROVISIONED)
         if self.request is None and stored.reason == "TimedOut":
             return stored  # It has the last words of the request.
-        message = f"There was no room within {self.settings.timeout}. {_progress(self.request or {})[1]} {_RETRY}"
+        _, progress = _progress(self.request or {})
+        message = f"There was no room within {self.settings.provisioning_timeout}. {progress} {_RETRY}"
         return Condition(CAPACITY_PROVISIONED, "False", "TimedOut", message)
 
     def _templates(self) -> list[Manifest]:
@@ -174,7 +175,7 @@ class _Booking:
         gang = self.gang
         sets = [{"podTemplateRef": {"name": f"{gang.name}-{each.role}"}, "count": each.count} for each in gang.members]
         return gang.child(
-            PROVISIONING_REQUEST, spec={"provisioningClassName": self.settings.class_name, "podSets": sets}
+            PROVISIONING_REQUEST, spec={"provisioningClassName": self.settings.provisioning_class, "podSets": sets}
         )
 
 
@@ -191,5 +192,5 @@ def _end_of(request: Manifest) -> StoredCondition | None:
     return next(filter(None, ends), None)
 
 
-def _is_living(request: Manifest) -> bool:
+def _is_active(request: Manifest) -> bool:
     return bool(true_condition(request, "Provisioned")) and not _end_of(request)

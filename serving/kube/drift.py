@@ -6,7 +6,7 @@ None of that is drift.
 
 from typing import Any
 
-from configmap.quantity import parse_quantity
+from configmap.quantity import quantity_or_none
 from serving.kube.objects import AnyObject, Manifest
 
 DIGEST_ANNOTATION = "salver.dev/applied"
@@ -78,8 +78,7 @@ def _covers_list(live: Any, desired: list[Any], name: str, shared: frozenset[str
 
 
 def _same_quantity(live: object, desired: object) -> bool:
-    try:
-        stored, asked = parse_quantity(str(live)), parse_quantity(str(desired))
-    except ValueError:
+    stored, asked = quantity_or_none(str(live)), quantity_or_none(str(desired))
+    if stored is None or asked is None:
         return False
     return 0 <= (stored - asked) * 1000 < 1  # The API server rounds a resource up to a thousandth.

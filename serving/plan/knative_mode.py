@@ -18,6 +18,7 @@ from serving.integrations.knative import (
     knative_condition,
     knative_traffic,
 )
+from serving.kube.kinds import SERVICE
 from serving.kube.objects import is_observed, key_of, labels_of
 from serving.plan.frozen import is_frozen, mark_source
 from serving.plan.model_status import model_status
@@ -29,7 +30,6 @@ from serving.render.deployment import keep_template
 from serving.render.errors import SpecError
 from serving.render.exposure import CLUSTER_LOCAL
 from serving.render.hosts import additional_hosts, local_host, path_prefix
-from serving.render.service import render_alias_service
 from serving.render.workload import Workload
 from serving.view import View
 
@@ -59,7 +59,8 @@ def plan_knative_mode(rendered: Rendered, view: View, plan: Plan, status: Status
     verdict = WAITING_FOR_BACKENDS
     if rendered.failure is None:
         if not ingress.disable_istio_virtual_host:
-            plan.children.append(render_alias_service(service.name, service.namespace, ingress.local_gateway_service))
+            alias = {"type": "ExternalName", "externalName": ingress.local_gateway_service, "sessionAffinity": "None"}
+            plan.children.append(SERVICE.manifest({"name": service.name, "namespace": service.namespace}, spec=alias))
         if serving:
             verdict = _plan_route(rendered.owner, private, view, plan, status)
     if not verdict.is_true:

@@ -2,6 +2,7 @@
 
 import copy
 
+from serving.api.containers import resources_of
 from serving.api.gpu import NVIDIA_GPU
 from serving.api.labels import GRAPH_LABEL, SERVICE_LABEL
 from serving.kube.objects import Manifest, annotations_of, labels_of
@@ -39,6 +40,6 @@ def mutate_pod(pod: Manifest, inputs: Inputs) -> Manifest:
 
 def _select_accelerator(pod: Manifest) -> None:
     accelerator = annotations_of(pod).get("serving.kserve.io/gke-accelerator")
-    limits = ((container.get("resources") or {}).get("limits") or {} for container in items(pod["spec"], "containers"))
+    limits = (resources_of(container, "limits") for container in items(pod["spec"], "containers"))
     if accelerator is not None and any(NVIDIA_GPU in limit for limit in limits):
         section(pod["spec"], "nodeSelector")["cloud.google.com/gke-accelerator"] = accelerator

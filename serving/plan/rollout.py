@@ -16,7 +16,6 @@ from serving.diagnosis.deployments import is_rolled_out, is_serving
 from serving.integrations.base import Unit
 from serving.kube.kinds import DEPLOYMENT
 from serving.kube.objects import Manifest
-from serving.kube.shapes import Deployment
 from serving.plan.analysis import Progress, advance
 from serving.plan.frozen import is_frozen, mark_source
 from serving.plan.revisions import CREATED, GOOD, Candidate, Rollout, revision_name, revision_status
@@ -32,34 +31,22 @@ ROLLED_OUT = "RolledOut"
 MULTI_NODE = "MultiNode"
 
 
-def plan_rollout(
-    owner: ServingObject,
-    type_: ComponentType,
-    workloads: Workloads,
-    view: View,
-    status: StatusBuilder,
-    *,
-    wait: bool = False,
-) -> Rollout:
-    """With `wait`, a Deployment that exists keeps its pods for now, whatever the spec asks for."""
-    try:
-        settings = RolloutSettings.of(status.service.annotations)
-    except ValueError as error:
-        raise SpecError("InvalidRollout", str(error)) from error
-    live = view.child(DEPLOYMENT, owner, workloads.head.name)
-    return _Planner(owner, type_, workloads, view, status, settings, live, wait).plan()
-
-
 @dataclass
-class _Planner:
+class RolloutPlanner:
     owner: ServingObject
     type: ComponentType
     workloads: Workloads
     view: View
     status: StatusBuilder
-    settings: RolloutSettings
-    live: Deployment | None
     wait: bool
+    """A Deployment that exists keeps its pods for now, whatever the spec asks for."""
+
+    def __post_init__(self) -> None:
+        try:
+            self.settings = RolloutSettings.of(self.status.service.annotations)
+        except ValueError as error:
+            raise SpecError("InvalidRollout", f"Annotation {error}") from error
+        self.live = self.view.child(DEPLOYMENT, self.owner, self.workloads.head.name)
 
     def plan(self) -> Rollout:
         if not self.view.config.has("salver"):

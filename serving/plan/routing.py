@@ -9,7 +9,7 @@ from serving.kube.objects import Manifest, key_of
 from serving.plan.plan import Plan
 from serving.plan.registry import ROUTE_KINDS, choose_router, kind_of
 from serving.render.errors import SpecError
-from serving.render.exposure import Exposure
+from serving.render.exposure import Exposure, is_private
 from serving.view import View
 
 WAITING_FOR_BACKENDS = Condition(
@@ -36,7 +36,7 @@ def plan_routes(exposure: Exposure, view: View, plan: Plan, *, ready: bool = Tru
         plan.failures.append(str(error))
         routing = Routing(Condition("IngressReady", "False", error.reason, str(error)))
     if not routing.verdict.is_true:
-        keep_routes(exposure.owner, view, plan, private=exposure.is_private(view.config))
+        keep_routes(exposure.owner, view, plan, private=is_private(exposure.owner, view.config))
     return routing
 
 

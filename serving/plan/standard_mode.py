@@ -16,12 +16,12 @@ from serving.plan.registry import choose_router
 from serving.plan.renaming import awaits_renamed, still_called
 from serving.plan.rendered import Failure, Rendered
 from serving.plan.revisions import Rollout
-from serving.plan.rollout import plan_rollout
+from serving.plan.rollout import RolloutPlanner
 from serving.plan.routing import WAITING_FOR_BACKENDS, keep_routes, plan_routes
 from serving.plan.standard import takes_requests
 from serving.plan.status import StatusBuilder, ready_type
 from serving.plan.traffic import hold_traffic, plan_canaries, split_traffic
-from serving.plan.verdicts import clear_spent
+from serving.plan.verdicts import clear_stale_verdicts
 from serving.render.deployment import template_hash
 from serving.render.errors import SpecError
 from serving.render.exposure import Backend, Exposure, is_private
@@ -50,7 +50,7 @@ def plan_standard_mode(rendered: Rendered, view: View, plan: Plan, status: Statu
         status.fields["modelStatus"] = _model_status(rollouts, status.stored.get("modelStatus"))
         for rollout in rollouts.values():
             named = {template_hash(canary.unit.deployment) for canary in rollout.canaries}
-            clear_spent(rollout.stable, named | {rollout.pending})
+            clear_stale_verdicts(rollout.stable, named | {rollout.pending})
 
     # A component that is down must not freeze the routes: an abort has to reach them, whatever else is wrong.
     routable = all(takes_requests(rollout.stable) or rollout.has_served for rollout in rollouts.values())
@@ -77,7 +77,7 @@ def _plan_components(rendered: Rendered, view: View, status: StatusBuilder) -> R
             continue
         try:
             wait = awaits_renamed(rollouts.get("predictor"), view)
-            rollout = plan_rollout(rendered.owner, type_, workloads, view, status, wait=wait)
+            rollout = RolloutPlanner(rendered.owner, type_, workloads, view, status, wait).plan()
             if type_ == "predictor":
                 plan_canaries(rendered, rollout, view, status)
             _report_component(type_, rollout, view, status)
@@ -130,12 +130,12 @@ def _model_status(rollouts: Rollouts, stored: ModelStatus | None) -> ModelStatus
     """Tools wait on this, so it covers every component and canary."""
     pending = [unit for unit in _units(rollouts) if not (unit.readiness.is_true and all(map(is_rolled_out, unit.live)))]
     blocked = next((unit for unit in pending if is_blocked(unit.readiness)), None)
-    telling = blocked or next(iter(pending), None)
+    unfinished = blocked or next(iter(pending), None)
     return model_status(
         stored,
         [pod for unit in rollouts["predictor"].units for pod in unit.pods],
         done=not pending,
-        diagnosis=diagnose_rollout(telling.live[0], telling.pods) if telling and telling.live else None,
+        diagnosis=diagnose_rollout(unfinished.live[0], unfinished.pods) if unfinished and unfinished.live else None,
         blocker=blocked.readiness if blocked else None,
     )
 

@@ -17,7 +17,7 @@ def listed(stable: Deployment | None, verdict: str) -> set[str]:
     return set(annotations_of(stable).get(verdict, "").split(",")) - {""} if stable else set()
 
 
-def clear_spent(stable: Unit, undecided: Set[str | None]) -> None:
+def clear_stale_verdicts(stable: Unit, undecided: Set[str | None]) -> None:
     """A verdict on none of these hashes is over, and must not judge the same template when it is next tried."""
     for verdict in (ABORTED, PROMOTED):
         if (digests := listed(stable.live[0] if stable.live else None, verdict)) and digests.isdisjoint(undecided):

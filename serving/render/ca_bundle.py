@@ -24,5 +24,4 @@ def render_ca_bundle(namespace: str, view: View) -> Manifest | None:
     if source == (copy := Key(namespace, GLOBAL_CA_BUNDLE)):
         return None
     view.get(CONFIG_MAP, copy)  # Reading the copy makes an edit to it a trigger.
-    metadata = {"name": GLOBAL_CA_BUNDLE, "namespace": namespace}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_FILE: certificates}}
+    return CONFIG_MAP.manifest({"name": GLOBAL_CA_BUNDLE, "namespace": namespace}, data={_FILE: certificates})

@@ -7,7 +7,7 @@ drops does not override the runtime's. Either way, another form would be another
 import copy
 from typing import Any
 
-from configmap.quantity import canonical_quantity
+from configmap.quantity import canonical_if_valid
 from serving.kube.objects import Manifest
 
 # Every other boolean or number in a pod is optional, so that false and 0 mean something.
@@ -24,19 +24,19 @@ _KEPT_WHOLE = frozenset({"csi", "ephemeral", "httpHeaders"})
 
 def canonical(part: Manifest) -> Manifest:
     """Of a pod spec or a container."""
-    result = {}
+    result: Manifest = {}
     for field, value in part.items():
         if value is None or value in ("", []) or (field in _ZERO_IS_UNSET and not value):
             continue
         if field in _STRING_MAPS or field in _QUANTITY_MAPS:
             if value:
                 result[field] = {
-                    key: _quantity(item) if field in _QUANTITY_MAPS else item for key, item in value.items()
+                    key: canonical_if_valid(item) if field in _QUANTITY_MAPS else item for key, item in value.items()
                 }
         elif field in _KEPT_WHOLE:
             result[field] = copy.deepcopy(value)
         else:
-            result[field] = _quantity(value) if field == "sizeLimit" else _nested(value)
+            result[field] = canonical_if_valid(value) if field == "sizeLimit" else _nested(value)
     return result
 
 
@@ -44,10 +44,3 @@ def _nested(value: Any) -> Any:
     if isinstance(value, list):
         return [_nested(item) for item in value]
     return canonical(value) if isinstance(value, dict) else value
-
-
-def _quantity(value: Any) -> Any:
-    try:
-        return canonical_quantity(value)
-    except ValueError:
-        return value  # The API server's refusal will name the field.

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from configmap.config import Config
 from serving.api.component import MODEL_MOUNT_PATH, Component, ComponentType
 from serving.api.inference_service import InferenceService
-from serving.api.labels import SERVICE_LABEL
 from serving.api.predictor import Predictor
 from serving.render.errors import SpecError
 from serving.render.go_json import go_json
@@ -18,12 +17,6 @@ _SOURCE_URI = "storage-initializer-sourceuri"
 
 
 Settings = dict[str, str | int | None]
-
-
-def component_labels(
-    service: InferenceService, type_: ComponentType, component: Component, inherited: Mapping[str, str]
-) -> dict[str, str]:
-    return {**inherited, **component.labels, SERVICE_LABEL: service.name, COMPONENT_LABEL: type_}
 
 
 def component_annotations(

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 from serving.api.component import Component, ComponentType
 from serving.api.inference_service import Explainer, InferenceService
+from serving.api.labels import SERVICE_LABEL
 from serving.api.predictor import Predictor
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME, RuntimePod, ServingRuntime
 from serving.api.status import ServingObject
 from serving.kube.objects import Manifest
-from serving.render.component_metadata import component_annotations, component_labels, is_behind_agent
+from serving.render.component_metadata import COMPONENT_LABEL, component_annotations, is_behind_agent
 from serving.render.component_pods import explainer_pod, predictor_pod, transformer_pod
 from serving.render.corrections import Corrections
 from serving.render.errors import SpecError
@@ -103,7 +104,7 @@ class Components:
         return Workload(
             name,
             service.namespace,
-            component_labels(service, type_, component, {**labels, **self.labels}),
+            {**labels, **self.labels, **component.labels, SERVICE_LABEL: service.name, COMPONENT_LABEL: type_},
             annotations,
             pod_spec,
             Scaling(

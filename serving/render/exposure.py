@@ -73,9 +73,6 @@ class Exposure:
     components: Sequence[Backend] = ()
     """The backends that also have a host of their own."""
 
-    def is_private(self, config: Config) -> bool:
-        return is_private(self.owner, config)
-
 
 def is_private(owner: ServingObject, config: Config) -> bool:
     """Whether it may have no route from outside the cluster."""

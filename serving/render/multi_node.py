@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from configmap.config import Config
 from configmap.quantity import parse_quantity
 from serving.api.component import MODEL_MOUNT_PATH
-from serving.api.containers import WORKER_CONTAINER
+from serving.api.containers import WORKER_CONTAINER, resources_of
 from serving.api.gpu import NVIDIA_GPU, gpu_types
 from serving.api.inference_service import InferenceService
 from serving.api.predictor import WorkerSpec
 from serving.api.runtime import ServingRuntime
+from serving.kube.kinds import SERVICE
 from serving.kube.objects import Manifest
 from serving.render.component_pods import merge_runtime_container, merge_runtime_pod, runtime_container
 from serving.render.corrections import Corrections
 from serving.render.errors import SpecError
 from serving.render.injection.edits import set_env
-from serving.render.service import render_peer_service
 from serving.render.workload import Workload
 
 GENERATION_LABEL = "isvc.generation"
@@ -102,7 +102,10 @@ def render_peer_services(head: Workload, workers: Workload) -> list[Manifest]:
     for role, suffix, workload in (("head", "head", head), ("worker", "workers", workers)):
         metadata: Manifest = head.metadata() | {"name": _peer_name(head.name, suffix, generation)}
         metadata["labels"]["multinode/role"] = role
-        services.append(render_peer_service(metadata, {"app": workload.app, GENERATION_LABEL: generation}))
+        selector = {"app": workload.app, GENERATION_LABEL: generation}
+        # It names pods in DNS before they are Ready, which none of a gang can be until they have found each other.
+        spec = {"selector": selector, "clusterIP": "None", "publishNotReadyAddresses": True}
+        services.append(SERVICE.manifest(metadata, spec=spec))
     return services
 
 
@@ -111,7 +114,7 @@ def _peer_name(predictor: str, suffix: str, generation: str) -> str:
 
 
 def _count(container: Manifest, part: str, type_: str) -> int:
-    amount = ((container.get("resources") or {}).get(part) or {}).get(type_)
+    amount = resources_of(container, part).get(type_)
     return 0 if amount is None else math.ceil(parse_quantity(amount))
 
 

@@ -1,6 +1,4 @@
-"""The Services of a workload: the one that takes requests, and the headless ones by which a gang finds itself."""
-
-from collections.abc import Mapping
+"""The Service through which a workload takes requests."""
 
 from serving.api.containers import TRANSFORMER_CONTAINER, container_named
 from serving.kube.kinds import SERVICE
@@ -16,7 +14,7 @@ def render_service(workload: Workload, *, headless: bool = False) -> Manifest:
     spec: Manifest = {"selector": {"app": workload.app}, "ports": service_ports(workload)}
     if headless:
         spec["clusterIP"] = "None"
-    return _service(workload.metadata(), spec)
+    return SERVICE.manifest(workload.metadata(), spec=spec)
 
 
 def service_ports(workload: Workload) -> list[Manifest]:
@@ -37,17 +35,3 @@ def service_ports(workload: Workload) -> list[Manifest]:
     if workload.behind_agent:
         ports[0]["targetPort"] = AGENT_PORT
     return ports
-
-
-def render_peer_service(metadata: Manifest, selector: Mapping[str, str]) -> Manifest:
-    """Names pods in DNS before they are Ready, which none of a gang can be until they have found each other."""
-    return _service(metadata, {"selector": dict(selector), "clusterIP": "None", "publishNotReadyAddresses": True})
-
-
-def render_alias_service(name: str, namespace: str, target: str) -> Manifest:
-    spec = {"type": "ExternalName", "externalName": target, "sessionAffinity": "None"}
-    return _service({"name": name, "namespace": namespace}, spec)
-
-
-def _service(metadata: Manifest, spec: Manifest) -> Manifest:
-    return SERVICE.manifest(metadata, spec=spec)

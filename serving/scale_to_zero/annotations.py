@@ -1,20 +1,20 @@
 """The annotations with which a user tunes scale to zero."""
 
-from collections.abc import Callable, Mapping
+import math
+from dataclasses import dataclass
 
 from configmap.duration import parse_duration
+from serving.api.own_annotations import AnnotationSettings, setting
 
 IDLE_TIMEOUT = "salver.dev/idle-timeout"
-WAKE_TIMEOUT = "salver.dev/wake-timeout"
 
 OFF = "off"
 """As the idle timeout: leave `minReplicas: 0` to the autoscaler, as KServe does."""
 
-_DEFAULT = "5m"
 _LONGEST = 30 * 24 * 3600
 
 
-def parse_timeout(text: str) -> float:
+def _timeout(text: str) -> float:
     try:
         seconds = parse_duration(text)
     except ValueError:
@@ -24,15 +24,7 @@ def parse_timeout(text: str) -> float:
     return seconds
 
 
-SCALE_TO_ZERO_PARSERS: Mapping[str, Callable[[str], object]] = {
-    IDLE_TIMEOUT: lambda text: text == OFF or parse_timeout(text),
-    WAKE_TIMEOUT: parse_timeout,
-}
-
-
-def timeout_of(annotations: Mapping[str, str], key: str) -> float:
-    """Raises ValueError, naming the annotation, for a value that admission would refuse."""
-    try:
-        return parse_timeout(annotations.get(key, _DEFAULT))
-    except ValueError as error:
-        raise ValueError(f"{key}: {error}") from None
+@dataclass(frozen=True)
+class SleepSettings(AnnotationSettings):
+    idle: float = setting(IDLE_TIMEOUT, lambda text: math.inf if text == OFF else _timeout(text), 300.0)
+    wake: float = setting("salver.dev/wake-timeout", _timeout, 300.0)

@@ -16,10 +16,6 @@ SLICE_MANAGER = {"endpointslice.kubernetes.io/managed-by": "activator.salver.dev
 ACTIVATED = "salver.dev/activated"
 
 
-def activated_selector(selector: Manifest) -> Manifest:
-    return selector | {ACTIVATED: "true"}
-
-
 def is_activated(service: Service) -> bool:
     return ACTIVATED in (service["spec"].get("selector") or {})
 
@@ -38,7 +34,7 @@ def render_lease(target: Target, namespace: str) -> Manifest:
         "labels": {LEASE_LABEL: "true"},
         "annotations": target.as_annotation(),
     }
-    return {"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": metadata}
+    return LEASE.manifest(metadata)
 
 
 def slice_key(service: Key) -> Key:
@@ -50,19 +46,14 @@ def render_endpoint_slice(service: Service, ports: Sequence[Port], addresses: Se
     namespace, name = slice_key(key_of(service))
     routable = [ip for ip in map(ipaddress.ip_address, addresses) if not ip.is_loopback]
     listening = {port.service: port.activator for port in ports}
-    return {
-        "apiVersion": ENDPOINT_SLICE.api_version,
-        "kind": ENDPOINT_SLICE.name,
-        "metadata": {
-            "name": name,
-            "namespace": namespace,
-            "labels": {"kubernetes.io/service-name": key_of(service).name, **SLICE_MANAGER},
-        },
-        "addressType": f"IPv{routable[0].version if routable else 4}",
-        "endpoints": [{"addresses": [str(ip)], "conditions": {"ready": True}} for ip in routable],
-        "ports": [
+    labels = {"kubernetes.io/service-name": key_of(service).name, **SLICE_MANAGER}
+    return ENDPOINT_SLICE.manifest(
+        {"name": name, "namespace": namespace, "labels": labels},
+        addressType=f"IPv{routable[0].version if routable else 4}",
+        endpoints=[{"addresses": [str(ip)], "conditions": {"ready": True}} for ip in routable],
+        ports=[
             {field: port[field] for field in ("name", "appProtocol") if field in port}
             | {"port": listening[port["port"]], "protocol": "TCP"}
             for port in service["spec"]["ports"]
         ],
-    }
+    )

@@ -8,8 +8,8 @@ from serving.integrations.base import Integration, Unit
 from serving.integrations.keda import KEDA_PAUSE
 from serving.kube.kinds import SERVICE
 from serving.kube.objects import annotations_of
-from serving.scale_to_zero.annotations import IDLE_TIMEOUT, OFF, WAKE_TIMEOUT, timeout_of
-from serving.scale_to_zero.endpoints import activated_selector
+from serving.scale_to_zero.annotations import IDLE_TIMEOUT, OFF, SleepSettings
+from serving.scale_to_zero.endpoints import ACTIVATED
 from serving.scale_to_zero.records import Activation, SleepPolicy
 from serving.view import View
 
@@ -33,7 +33,7 @@ class ScaleToZero(Integration):
             return
         # A service that has opted out stays behind the activators until it has a pod again.
         if activation.addresses and (policy or activation.is_asleep_or_waking):
-            unit.service["spec"]["selector"] = activated_selector(unit.service["spec"]["selector"])
+            unit.service["spec"]["selector"] |= {ACTIVATED: "true"}
         if activation.is_asleep_or_waking and unit.live and not (unit.readiness.is_true or is_blocked(unit.readiness)):
             unit.readiness = Condition("Ready", "True")
 
@@ -50,14 +50,11 @@ def _raise_floor(unit: Unit, *, may_sleep: bool) -> None:
 def _request_sleep(unit: Unit, annotations: Mapping[str, str], activation: Activation | None) -> SleepPolicy | None:
     try:
         _check_supported(unit)
-        policy = SleepPolicy(
-            idle_seconds=timeout_of(annotations, IDLE_TIMEOUT),
-            wake_seconds=timeout_of(annotations, WAKE_TIMEOUT),
-            stay_awake=unit.rolling_out,
-        )
+        timeouts = SleepSettings.of(annotations)
     except ValueError as error:
         unit.conditions.append(_condition(unit, Activation(state="Refused", message=str(error))))
         return None
+    policy = SleepPolicy(idle_seconds=timeouts.idle, wake_seconds=timeouts.wake, stay_awake=unit.rolling_out)
     unit.service["metadata"].setdefault("annotations", {}).update(policy.as_annotation())
     if activation:
         unit.conditions.append(_condition(unit, activation))

@@ -6,8 +6,8 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import cast
 
-from configmap.quantity import canonical_quantity, parse_quantity
-from serving.api.containers import SERVER_CONTAINER, container_named
+from configmap.quantity import canonical_if_valid, quantity_or_none
+from serving.api.containers import SERVER_CONTAINER, container_named, resources_of
 from serving.api.inference_service import InferenceService
 from serving.api.predictor import Predictor
 from serving.api.status import ServingObject
@@ -49,7 +49,8 @@ def render_model_config(service: ServingObject, models: Iterable[ServingObject] 
 
 def listed_version(model: ServingObject) -> ListedModel:
     source = model["spec"]["model"]
-    return ListedModel(source["storageUri"], source["framework"], _spelling(source["memory"]))
+    # The amount is spelt as KServe writes it, or taking over would reload the model.
+    return ListedModel(source["storageUri"], source["framework"], str(canonical_if_valid(source["memory"])))
 
 
 def listed_in(config: ConfigMap | None) -> dict[str, ListedModel]:
@@ -80,16 +81,16 @@ def allocate(
     versions = {model["metadata"]["name"]: listed_version(model) for model in sorted(models, key=_age)}
     unmanaged = _unmanaged(config, stored, names_in_use) - versions.keys()
     # A different amount means a new object under an old name, which has no claim to its place.
-    incumbents = [
+    already_listed = [
         name for name in versions if name in stored and _bytes(stored[name].memory) == _bytes(versions[name].memory)
     ]
-    listed = {name: stored[name] for name in (*unmanaged, *incumbents)}
+    listed = {name: stored[name] for name in (*unmanaged, *already_listed)}
 
     limit = memory_limit(predictor)
     free_memory = limit - sum(_bytes(stored[name].memory) for name in unmanaged)
     free_bytes = CONFIG_MAP_BYTES - _other_bytes(config) - len(format_model_list(listed))
     over_memory, over_size = set(), set()
-    for name in dict.fromkeys((*incumbents, *versions)):
+    for name in dict.fromkeys((*already_listed, *versions)):
         version, present = versions[name], listed.get(name)
         memory = _bytes(version.memory)
         if memory > free_memory:
@@ -150,21 +151,10 @@ def memory_limit(predictor: Predictor) -> Decimal:
         container = predictor.block.container
     else:
         container = container_named(predictor.containers, SERVER_CONTAINER) or next(iter(predictor.containers), {})
-    return _bytes(((container.get("resources") or {}).get("limits") or {}).get("memory", 0))
+    return _bytes(resources_of(container, "limits").get("memory", 0))
 
 
 @lru_cache(maxsize=1024)
 def _bytes(quantity: str | int) -> Decimal:
     """KServe admitted negative amounts, which must not make room for others."""
-    try:
-        return max(parse_quantity(quantity), Decimal(0))
-    except ValueError:
-        return Decimal(0)
-
-
-def _spelling(quantity: str | int) -> str:
-    """As KServe writes it, or taking over would reload the model."""
-    try:
-        return canonical_quantity(quantity)
-    except ValueError:
-        return str(quantity)
+    return max(quantity_or_none(quantity) or Decimal(0), Decimal(0))

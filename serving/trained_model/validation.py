@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 
-from configmap.quantity import parse_quantity
+from configmap.quantity import quantity_or_none
 from serving.api.problems import Problem, introduced
 from serving.trained_model.api import TrainedModel
 
@@ -20,7 +19,11 @@ def validate_trained_model(model: TrainedModel, old: TrainedModel | None = None)
     problems = list(_problems(model))
     if old is None:
         return problems
-    return introduced(problems, _problems(old)) + list(_changes(model, old))
+    problems = introduced(problems, _problems(old))
+    if model.spec and old.spec and quantity_or_none(model.spec.model.memory) != quantity_or_none(old.spec.model.memory):
+        cause = f"cannot change from {old.spec.model.memory} to {model.spec.model.memory}"
+        problems.append(Problem("spec.model.memory", cause, "delete the TrainedModel and create it again"))
+    return problems
 
 
 def _problems(model: TrainedModel) -> Iterator[Problem]:
@@ -34,7 +37,7 @@ def _problems(model: TrainedModel) -> Iterator[Problem]:
         cause = f'"{parent[:80]}" cannot be the name of an InferenceService'
         yield Problem("spec.inferenceService", cause, "name a multi-model service in this namespace")
     yield from _uri_problems(model.spec.model.storage_uri)
-    if (memory := _memory(model)) is None or memory < 0:
+    if (memory := quantity_or_none(model.spec.model.memory)) is None or memory < 0:
         cause = f'"{str(model.spec.model.memory)[:80]}" is not an amount of memory'
         yield Problem("spec.model.memory", cause, "give one such as 256Mi")
 
@@ -48,16 +51,3 @@ def _uri_problems(uri: str) -> Iterator[Problem]:
         yield Problem(path, "names no bucket or host", "write it as s3://bucket/path or https://host/path")
     elif len(uri) > _LONGEST_URI:
         yield Problem(path, f"is {len(uri):,} characters long", f"use at most {_LONGEST_URI:,}")
-
-
-def _changes(model: TrainedModel, old: TrainedModel) -> Iterator[Problem]:
-    if model.spec and old.spec and _memory(model) != _memory(old):
-        cause = f"cannot change from {old.spec.model.memory} to {model.spec.model.memory}"
-        yield Problem("spec.model.memory", cause, "delete the TrainedModel and create it again")
-
-
-def _memory(model: TrainedModel) -> Decimal | None:
-    try:
-        return parse_quantity(model.spec.model.memory) if model.spec else None
-    except ValueError:
-        return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from serving.api.containers import resources_of
 from serving.api.gpu import GPU_TYPES_ANNOTATION, annotated_gpu_types, gpu_types
 from serving.api.problems import Problem
 from serving.kube.objects import Manifest
@@ -49,7 +50,7 @@ def check_resource_names(
     """The number of nodes is worked out from GPU requests, so a GPU that is not known as one would be miscounted."""
     known = (*_STANDARD_RESOURCES, *gpu_types(annotations, configured))
     for side in ("requests", "limits"):
-        for name in (container.get("resources") or {}).get(side) or ():
+        for name in resources_of(container, side):
             if name not in known and not name.startswith(_STANDARD_PREFIXES):
                 yield Problem(
                     f"{path}.resources.{side}[{name}]",

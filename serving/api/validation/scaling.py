@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from configmap.modes import DeploymentMode
-from configmap.quantity import parse_quantity
+from configmap.quantity import quantity_or_none
 from serving.api.autoscaling import Metric, MetricTarget, ResourceSource
 from serving.api.component import Component
 from serving.api.inference_service import AUTOSCALER_CLASS_ANNOTATION
@@ -86,20 +86,13 @@ def _check_keda(component: Component, path: str) -> Iterator[Problem]:
 
 def _check_resource(source: ResourceSource, path: str) -> Iterator[Problem]:
     allowed = ("Utilization",) if source.name == "cpu" else ("Utilization", "AverageValue")
-    target = source.target
+    target, amount = source.target, source.target.average_value
     if target.type not in allowed:
         yield Problem(
             f"{path}.type", f"{source.name} cannot have {target.type or 'no type'}", f"use {' or '.join(allowed)}"
         )
-    elif target.type == "AverageValue" and target.average_value is not None and not _is_megabytes(target.average_value):
-        yield Problem(f"{path}.averageValue", f"{target.average_value} is not 1Mi or more", "add a unit, as in 512Mi")
-
-
-def _is_megabytes(amount: int | str) -> bool:
-    try:
-        return parse_quantity(amount) >= 2**20
-    except ValueError:
-        return False
+    elif target.type == "AverageValue" and amount is not None and (quantity_or_none(amount) or 0) < 2**20:
+        yield Problem(f"{path}.averageValue", f"{amount} is not 1Mi or more", "add a unit, as in 512Mi")
 
 
 def _check_target(target: MetricTarget, path: str) -> Iterator[Problem]:

@@ -18,12 +18,12 @@ from serving.render.injection.edits import append, empty_dir, items, literal, mo
 from serving.render.injection.inputs import INTERNAL, InjectionError, Inputs
 from serving.render.injection.logger import logger_arguments, logger_settings
 from serving.render.service import AGENT_PORT
+from serving.render.workload import DEFAULT_PORT
 
 PULLER_ANNOTATION = f"{INTERNAL}agent"
 
 _BATCHER_ANNOTATION = f"{INTERNAL}batcher"
 _LOGGER_ANNOTATION = f"{INTERNAL}logger"
-_DEFAULT_PORT = 8080
 
 
 def inject_agent(pod: Manifest, inputs: Inputs) -> None:
@@ -127,11 +127,11 @@ def _share_models(pod: Manifest, agent: Manifest) -> None:
     # Models are loaded over REST into the server, which is not always where requests go.
     port_name = next((port.get("name") or "" for port in items(server or {}, "ports")), "")
     if "grpc" in port_name or "h2c" in port_name:
-        set_env(agent, {"SALVER_MODEL_SERVER_PORT": str(_DEFAULT_PORT)})
+        set_env(agent, {"SALVER_MODEL_SERVER_PORT": str(DEFAULT_PORT)})
     elif container_named(spec["containers"], TRANSFORMER_CONTAINER):
         set_env(agent, {"SALVER_MODEL_SERVER_PORT": str(_first_port(server))})
 
 
 def _first_port(container: Manifest | None) -> int:
     ports = items(container or {}, "ports")
-    return int(ports[0].get("containerPort") or _DEFAULT_PORT) if ports else _DEFAULT_PORT
+    return int(ports[0].get("containerPort") or DEFAULT_PORT) if ports else DEFAULT_PORT
