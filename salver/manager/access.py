@@ -11,7 +11,6 @@ from aiohttp.typedefs import Handler
 from serving.kube.client import Client
 from serving.kube.errors import KubeError
 from serving.kube.objects import AnyKind, Kind, Manifest
-from serving.kube.rates import Clock
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +25,8 @@ _REMEMBERED = 1024
 
 
 class Access:
-    def __init__(self, client: Client, clock: Clock = time.monotonic) -> None:
+    def __init__(self, client: Client) -> None:
         self._client = client
-        self._clock = clock
         self._answers: OrderedDict[bytes, tuple[float, Manifest]] = OrderedDict()
 
     @web.middleware
@@ -56,13 +54,13 @@ class Access:
 
     async def _review(self, kind: AnyKind, spec: Manifest) -> Manifest:
         key = hashlib.sha256(repr(spec).encode()).digest()
-        if (known := self._answers.get(key)) and self._clock() < known[0]:
+        if (known := self._answers.get(key)) and time.monotonic() < known[0]:
             return known[1]
-        review = await self._client.create(kind, {"apiVersion": kind.api_version, "kind": kind.name, "spec": spec})
+        review = await self._client.create(kind, kind.manifest({}, spec=spec))
         status: Manifest = review["status"]
         verdict_life = _ALLOW_SECONDS if status.get("allowed") else _DENY_SECONDS
         life = _AUTHENTICATION_SECONDS if kind == _TOKEN_REVIEW else verdict_life
-        self._answers[key] = self._clock() + life, status
+        self._answers[key] = time.monotonic() + life, status
         self._answers.move_to_end(key)
         if len(self._answers) > _REMEMBERED:
             self._answers.popitem(last=False)

@@ -12,11 +12,6 @@ class Gate:
     help: str
     requires: tuple[str, ...] = ()
 
-    @property
-    def locked(self) -> bool:
-        """A finished feature keeps its gate, so that command lines which name it still work."""
-        return self.stage == "GA"
-
 
 RECONCILE_ON_CONFIG_CHANGE = "ReconcileOnConfigChange"
 RESOURCE_METRICS = "ResourceMetrics"
@@ -41,7 +36,8 @@ def gate_problems(chosen: Mapping[str, bool], gates: Mapping[str, Gate] = GATES)
     for name, value in chosen.items():
         if name not in gates:
             problems.append(f"unrecognized feature gate: {name}; the gates are {', '.join(gates)}")
-        elif gates[name].locked and value != gates[name].default:
+        elif gates[name].stage == "GA" and value != gates[name].default:
+            # A finished feature keeps its gate, so that command lines which name it still work.
             problems.append(f"feature gate {name} is locked to {str(gates[name].default).lower()}")
     enabled = enabled_gates(chosen, gates)
     for name in sorted(enabled):

@@ -3,10 +3,10 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 
 from aiohttp import web
 
+from salver.manager.options import Options
 from serving.kube.controller import Attempt, Controller, Outcome
 from serving.kube.rates import Clock
 
@@ -49,26 +49,19 @@ def _prober(checks: Mapping[str, Check]) -> Callable[[web.Request], Awaitable[we
     return probe
 
 
-@dataclass(frozen=True)
-class ProgressLimits:
-    inactivity: float
-    failing: float
-    startup: float
-
-
-class Progress:
+class StallCheck:
     """Only time during which a key waits for a worker counts.
 
     So neither an idle cluster nor a bad object, whose retries wait outside the queue, can restart the manager.
     """
 
-    def __init__(self, controller: Controller, limits: ProgressLimits, clock: Clock = time.monotonic) -> None:
+    def __init__(self, controller: Controller, options: Options, clock: Clock = time.monotonic) -> None:
         self._controller = controller
-        self._limits = limits
+        self._options = options
         self._clock = clock
         self._ended: float | None = None
         self._succeeded = 0.0
-        self._failing_limit = limits.startup
+        self._failing_limit = options.max_startup_time
         controller.observers.append(self._observe)
 
     def start(self) -> None:
@@ -80,8 +73,8 @@ class Progress:
         if self._ended is None or waiting is None:
             return None
         now = self._clock()
-        if now - max(waiting, self._ended) > self._limits.inactivity:
-            return f"work is waiting, and no reconcile has ended for {self._limits.inactivity:g}s"
+        if now - max(waiting, self._ended) > self._options.max_inactivity:
+            return f"work is waiting, and no reconcile has ended for {self._options.max_inactivity:g}s"
         if now - max(waiting, self._succeeded) > self._failing_limit:
             return f"work is waiting, and no reconcile has succeeded for {self._failing_limit:g}s"
         return None
@@ -89,4 +82,4 @@ class Progress:
     def _observe(self, _: Attempt, outcome: Outcome) -> None:
         self._ended = self._clock()
         if outcome in (Outcome.SUCCESS, Outcome.REQUEUE_AFTER):
-            self._succeeded, self._failing_limit = self._ended, self._limits.failing
+            self._succeeded, self._failing_limit = self._ended, self._options.max_failing_time

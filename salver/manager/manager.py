@@ -18,7 +18,7 @@ from salver.manager import metrics
 from salver.manager.access import Access
 from salver.manager.frameworks import wire
 from salver.manager.gates import RECONCILE_ON_CONFIG_CHANGE, RESOURCE_METRICS, TIME_TO_READY_METRICS, enabled_gates
-from salver.manager.health import Check, Progress, ProgressLimits, probe_application
+from salver.manager.health import Check, StallCheck, probe_application
 from salver.manager.options import Options
 from salver.manager.resource_metrics import TimeToReady, count_by_state, measure_config
 from salver.manager.servers import CannotStart, listen, metrics_application
@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 _DRAIN_SECONDS = 4
 _FLUSH_SECONDS = 2
 _RELEASE_SECONDS = 2
-_VITAL_CONFIG_KEYS = ("deploy", "ingress", "multiNode")
+_REQUIRED_CONFIG_KEYS = ("deploy", "ingress", "multiNode")
 
 
 class Clients(NamedTuple):
@@ -78,8 +78,7 @@ class Manager:
         self._synced = asyncio.Event()
         self._admitting = False
         self.admission = AdmissionServer(self.wiring.routes, self._synced)
-        limits = ProgressLimits(options.max_inactivity, options.max_failing_time, options.max_startup_time)
-        self._progress = {each.name: Progress(each, limits) for each in self.controllers}
+        self._stall_checks = {each.name: StallCheck(each, options) for each in self.controllers}
 
     def snapshot(self) -> Manifest:
         return take_snapshot(self.context, self.controllers, self.leading)
@@ -103,7 +102,7 @@ class Manager:
     async def _start_servers(self, parts: AsyncExitStack) -> None:
         options, tls = self.options, self.certificate.context
         if address := options.health_probe_addr:
-            liveness: dict[str, Check] = {name: progress.check for name, progress in self._progress.items()}
+            liveness: dict[str, Check] = {name: each.check for name, each in self._stall_checks.items()}
             await parts.enter_async_context(listen("probes", probe_application(liveness, self._readiness()), address))
         if address := options.metrics_addr:
             snapshot = self.snapshot if options.debugging_snapshot_enabled else None
@@ -187,7 +186,7 @@ class Manager:
                 kind = framework.group_kind if framework else ""
                 workers = self.options.concurrency.get(kind, self.options.controller_threads)
                 await parts.enter_async_context(_running(tasks, controller.run(workers, self._retry_limits())))
-                self._progress[controller.name].start()
+                self._stall_checks[controller.name].start()
             log.info("Started the controllers")
             await (self.election.hold() if self.election else asyncio.Future())
 
@@ -202,12 +201,9 @@ class Manager:
         try:
             await asyncio.wait_for(self.cluster.wait_synced(), self.options.cache_sync_timeout)
         except TimeoutError:
-            late = (
-                f"{each.kind}: {each.last_error or 'no answer'}" for each in self.cluster.informers if not each.synced
-            )
-            raise CannotStart(
-                f"the caches did not sync in {self.options.cache_sync_timeout:g}s: {'; '.join(late)}"
-            ) from None
+            late = (each for each in self.cluster.informers if not each.synced)
+            causes = "; ".join(f"{each.kind}: {each.last_error or 'no answer'}" for each in late)
+            raise CannotStart(f"the caches did not sync in {self.options.cache_sync_timeout:g}s: {causes}") from None
         for cache in self.cluster.informers:
             # One of our own kinds may be absent, but to be forbidden it is a fault of the install.
             needed = cache.kind.group == OWNERSHIP.group and (cache.kind.namespaced or not self.options.namespaces)
@@ -216,9 +212,9 @@ class Manager:
         config = self.context.config
         if not config.loaded:
             raise CannotStart(f"the ConfigMap {config.key} does not exist; install Salver there, or set $POD_NAMESPACE")
-        if vital := [error for error in config.errors if error.key in _VITAL_CONFIG_KEYS]:
+        if errors := [error for error in config.errors if error.key in _REQUIRED_CONFIG_KEYS]:
             await self._flush_events()
-            raise CannotStart("; ".join(map(str, vital)))
+            raise CannotStart("; ".join(map(str, errors)))
         gc.freeze()  # Modules and classes live for ever. Spare the collector from going over them again and again.
         self._synced.set()
 

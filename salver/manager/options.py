@@ -1,24 +1,13 @@
 """The manager's settings, and the flag for each."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
+from typing import TypeVar
 
-from serving.flags import (
-    ADDRESS,
-    BOOLEAN,
-    DURATION,
-    LIST,
-    NUMBER,
-    PORT,
-    POSITIVE,
-    TEXT,
-    Address,
-    Value,
-    choice,
-    flag,
-)
+from serving.flags import ADDRESS, BOOLEAN, DURATION, LIST, NUMBER, PORT, POSITIVE, TEXT, Address, Value, choice, flag
+
+T = TypeVar("T")
 
 
 def _gates(text: str) -> tuple[tuple[str, bool], ...]:
@@ -28,48 +17,35 @@ def _gates(text: str) -> tuple[tuple[str, bool], ...]:
     return tuple((name.strip(), BOOLEAN.parse(value.strip())) for name, _, value in pairs)
 
 
-def _level(text: str) -> str:
-    if text.lower() not in ("", "debug", "info", "error", "panic") and not re.fullmatch("[1-9][0-9]{0,2}", text):
-        raise ValueError("expected debug, info, error, panic or a whole number above zero")
-    return text.lower()
-
-
-def _buckets(text: str) -> tuple[float, ...]:
-    bounds = tuple(NUMBER.parse(bound.strip()) for bound in text.split(","))
-    if any(low >= high for low, high in pairwise(bounds)):
-        raise ValueError("expected numbers in rising order")
-    return bounds
-
-
-def _matching(name: str, pattern: str, expected: str) -> Value[str]:
-    def parse(text: str) -> str:
-        if not re.fullmatch(pattern, text):
+def _checked(value: Value[T], is_valid: Callable[[T], object], expected: str) -> Value[T]:
+    def parse(text: str) -> T:
+        if not is_valid(parsed := value.parse(text)):
             raise ValueError(f"expected {expected}")
-        return text
+        return parsed
 
-    return Value(name, parse)
+    return Value(value.name, parse)
+
+
+def _matching(value: Value[str], pattern: str, expected: str) -> Value[str]:
+    return _checked(value, re.compile(pattern).fullmatch, expected)
 
 
 def _or_empty(value: Value[str]) -> Value[str]:
     return Value(value.name, lambda text: text and value.parse(text))
 
 
-def _above_zero(value: Value[float]) -> Value[float]:
-    def parse(text: str) -> float:
-        if (number := value.parse(text)) <= 0:
-            raise ValueError("expected more than zero")
-        return number
-
-    return Value(value.name, parse)
-
-
-PERIOD = _above_zero(DURATION)
-_RATE = _above_zero(NUMBER)
+PERIOD = _checked(DURATION, lambda seconds: seconds > 0, "more than zero")
+_RATE = _checked(NUMBER, lambda number: number > 0, "more than zero")
 _GATES = Value("gates", _gates)
-_LEVEL = Value("level", _level)
-_BUCKETS = Value("numbers", _buckets)
-_PATH = _matching("path", r"(/[A-Za-z0-9._-]+)+", "a path such as /metrics")
-_PREFIX = _matching("text", r"([A-Za-z_][A-Za-z0-9_]*)?", "letters, digits and underscores")
+_NUMBERS = Value("numbers", lambda text: tuple(NUMBER.parse(bound.strip()) for bound in text.split(",")))
+_BUCKETS = _checked(_NUMBERS, lambda bounds: list(bounds) == sorted(set(bounds)), "numbers in rising order")
+_PATH = _matching(Value("path", str), r"(/[A-Za-z0-9._-]+)+", "a path such as /metrics")
+_PREFIX = _matching(TEXT, r"([A-Za-z_][A-Za-z0-9_]*)?", "letters, digits and underscores")
+_LEVEL = _matching(
+    Value("level", str.lower),
+    "|debug|info|error|panic|[1-9][0-9]{0,2}",
+    "debug, info, error, panic or a whole number above zero",
+)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 import pytest
 
-from salver.manager.health import Progress, ProgressLimits
+from salver.manager.health import StallCheck
+from salver.manager.options import Options
 from serving.kube.controller import Controller, Outcome
 from serving.kube.objects import Key
 from serving.kube.workqueue import WorkQueue
@@ -29,7 +30,8 @@ def test_liveness(steps, end, reason):
     clock = [0]
     controller = Controller("test", None)
     controller.queue = WorkQueue(lambda: clock[0])
-    progress = Progress(controller, ProgressLimits(10, 15, 20), lambda: clock[0])
+    limits = Options(max_inactivity=10, max_failing_time=15, max_startup_time=20)
+    progress = StallCheck(controller, limits, lambda: clock[0])
     for clock[0], step in steps:
         if step == "add":
             controller.enqueue(Key("n", "a"))
