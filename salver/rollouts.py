@@ -53,9 +53,8 @@ def rollout_state(obj: ServingObject) -> RolloutState:
     )
     aside = f" {split.message}" if split and not split.is_true else ""
     if rolled_out and not rolled_out.is_true and rolled_out.reason != MULTI_NODE:
-        return RolloutState(
-            "Aborted" if rolled_out.status == "False" else "InProgress", rolled_out.message + aside, traffic
-        )
+        phase: Phase = "Aborted" if rolled_out.status == "False" else "InProgress"
+        return RolloutState(phase, rolled_out.message + aside, traffic)
     if ready and not ready.is_true:
         return RolloutState("InProgress", ready.message, traffic)
     if service.spec.canary:

@@ -42,9 +42,8 @@ def command(
         stopped = stop_signal()
         try:
             async with serve(client, None if all_namespaces else namespace or client.namespace, port) as url:
-                click.echo(
-                    json.dumps({"url": url}) if output == "json" else f"The console is at {url} (Ctrl-C stops it)"
-                )
+                text = f"The console is at {url} (Ctrl-C stops it)"
+                click.echo(json.dumps({"url": url}) if output == "json" else text)
                 if _at_desktop() if browse is None else browse:
                     webbrowser.open(url)
                 await stopped.wait()

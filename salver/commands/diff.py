@@ -7,17 +7,8 @@ from collections.abc import Iterator, Sequence
 import click
 
 from salver.commands.connection import Connection, cluster_options
-from salver.commands.options import (
-    echo_findings,
-    echo_json,
-    errors_exit_with_2,
-    file_options,
-    namespace_option,
-    output_option,
-    paint,
-    read_files,
-    with_option,
-)
+from salver.commands.options import file_options, namespace_option, output_option, read_files, with_option
+from salver.commands.output import echo_findings, echo_json, errors_exit_with_2, paint
 from salver.files.writing import to_yaml
 from salver.preview.changes import Change
 from salver.preview.children import has_pods
@@ -79,9 +70,8 @@ def command(
     if output == "json":
         restarts = any(change.restarts for change in changes)
         verdicts = {"changed": bool(changes), "restarts": restarts, "unseen": unseen}
-        echo_json(
-            verdicts | {"resources": list(map(_as_json, effects)), "findings": [each.to_json() for each in findings]}
-        )
+        details = {"resources": list(map(_as_json, effects)), "findings": [each.to_json() for each in findings]}
+        echo_json(verdicts | details)
     else:
         for line in (line for effect in effects for line in _describe(effect)):
             click.echo(line)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import click
 
 from salver.commands.connection import run_locally
-from salver.commands.options import namespace_option, paint
+from salver.commands.options import namespace_option
+from salver.commands.output import paint
 from salver.errors import UserError
 from salver.local.home import Home
 from salver.local.resources import find, pod_label, title_of

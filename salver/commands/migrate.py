@@ -6,7 +6,8 @@ from functools import partial
 import click
 
 from salver.commands.connection import Connection, cluster_options
-from salver.commands.options import echo_json, errors_exit_with_2, output_option
+from salver.commands.options import output_option
+from salver.commands.output import echo_json, errors_exit_with_2
 from salver.install import revert
 from salver.install.installation import FIELD_MANAGER
 from salver.install.options import confirm, namespace_option, timeout_option, yes_option

@@ -1,17 +1,13 @@
 """kubectl's habits, for the commands that share them. `--kubeconfig` and `--context` are in `connection`."""
 
 import functools
-import json
-import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
 
 from salver.errors import UserError
 from salver.files.documents import Document, read_documents
-from salver.preview.findings import Finding
 from serving.yaml.position import FileError
 
 Command = Callable[..., None]
@@ -59,29 +55,3 @@ def output_option(*formats: str) -> Decorator:
     """Adds the parameter `output`. The first of the formats is the default; without any, text and json."""
     formats = formats or ("text", "json")
     return click.option("-o", "--output", type=click.Choice(formats), default=formats[0], help="The output format.")
-
-
-@contextmanager
-def errors_exit_with_2() -> Iterator[None]:
-    """For commands whose exit status 1 is an answer, and not a failure."""
-    try:
-        yield
-    except click.ClickException as error:
-        error.show()
-        raise SystemExit(2) from error
-
-
-def echo_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2, ensure_ascii=False))
-
-
-def echo_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
-    """One line each, in the form that editors and CI systems link to its place."""
-    for finding in findings:
-        severity = paint(finding.severity, "yellow" if finding.problem.warning else "red", bold=True)
-        click.echo(f"{finding.position}: {severity}: {finding.message}", err=err)
-
-
-def paint(text: str, colour: str | None = None, *, bold: bool = False) -> str:
-    """Honours NO_COLOR. `click.echo` drops the colour too when the output is not a terminal."""
-    return text if os.environ.get("NO_COLOR") else click.style(text, fg=colour, bold=bold or None)

@@ -5,15 +5,8 @@ from collections.abc import Sequence
 
 import click
 
-from salver.commands.options import (
-    echo_findings,
-    echo_json,
-    file_options,
-    namespace_option,
-    output_option,
-    read_files,
-    with_option,
-)
+from salver.commands.options import file_options, namespace_option, output_option, read_files, with_option
+from salver.commands.output import echo_findings, echo_json
 from salver.files.writing import to_yaml
 from salver.kinds import PARENTS
 from salver.preview.children import render_parent
@@ -45,7 +38,7 @@ def command(files: Sequence[str], recursive: bool, existing: Sequence[str], name
     objects: dict[tuple[str, ...], AnyObject] = {}
     for admitted in cluster.admitted:
         if admitted.kind in PARENTS:
-            rendering = render_parent(admitted.as_stored, view)
+            rendering = render_parent(admitted.object, view)
             findings += [Finding.of(admitted.document, Problem("", failure)) for failure in rendering.failures]
             for obj in rendering.objects:
                 identity = (obj["apiVersion"], obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"])

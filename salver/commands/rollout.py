@@ -9,7 +9,8 @@ import click
 
 from salver import rollouts
 from salver.commands.connection import Connection, cluster_options
-from salver.commands.options import Command, echo_json, namespace_option, output_option, paint
+from salver.commands.options import Command, namespace_option, output_option
+from salver.commands.output import echo_json, paint
 from salver.errors import UserError
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.status import ServingObject

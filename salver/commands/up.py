@@ -5,7 +5,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import cast
@@ -33,7 +32,6 @@ from serving.api.inference_service import is_stopped
 from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.objects import annotations_of, key_of
-from serving.yaml.position import FileError
 
 _PACKAGED_EXAMPLES = Path(__file__).parents[1] / "_examples"
 _MOST_SHOWN = 12
@@ -90,9 +88,13 @@ def command(
     if not yes:
         _confirm([line for document in documents for line in commands_in(document)])
 
+    def localized() -> list[Document]:
+        settings = home.settings()
+        return [localize(document, settings, python) for document in documents]
+
     async def deploy(client: Client, show: Callable[[str], None]) -> list[str]:
         await set_capacity(client, capacity)
-        applied = await apply_all(client, _localized(documents, home, python), namespace or client.namespace)
+        applied = await apply_all(client, localized(), namespace or client.namespace)
         resources = [cast(ServingObject, obj) for obj in applied if any(kind.describes(obj) for kind in KINDS)]
         try:
             resources = await wait_until_ready(
@@ -107,11 +109,11 @@ def command(
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     home.create()
-    localized = _localized(documents, home, python)  # A wrong path should not cost the start of a cluster.
+    checked = localized()  # A wrong path should not cost the start of a cluster.
     if not (CLUSTER.cached or python):
         from salver.local.prefetch import prefetch
 
-        prefetch(localized)
+        prefetch(checked)
     was_running = home.is_running()
     try:
         with _progress_line() as show:
@@ -126,14 +128,6 @@ def _or_packaged(name: str) -> str:
     """Outside a checkout, `examples/iris.yaml` is the copy that came in the wheel."""
     packaged = _PACKAGED_EXAMPLES / name.removeprefix("examples/")
     return str(packaged) if name.startswith("examples/") and not Path(name).exists() and packaged.is_file() else name
-
-
-def _localized(documents: Sequence[Document], home: Home, python: Path | None) -> list[Document]:
-    settings = home.settings()
-    try:
-        return [replace(document, object=localize(document, settings, python)) for document in documents]
-    except FileError as error:
-        raise UserError(str(error)) from error
 
 
 def _confirm(commands: Sequence[str]) -> None:

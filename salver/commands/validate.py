@@ -6,14 +6,8 @@ from dataclasses import dataclass, field
 
 import click
 
-from salver.commands.options import (
-    echo_findings,
-    echo_json,
-    file_options,
-    namespace_option,
-    output_option,
-    with_option,
-)
+from salver.commands.options import file_options, namespace_option, output_option, with_option
+from salver.commands.output import echo_findings, echo_json
 from salver.files.documents import Document, parse_documents
 from salver.files.sources import expand, read_source
 from salver.preview.admission import known_kind, misnamed_kind
@@ -93,12 +87,10 @@ class _Files:
     def read(self, names: Iterable[str], *, recursive: bool, fix: bool = False) -> None:
         for name in names:
             try:
-                files = list(expand([name], recursive=recursive))
+                for file in expand([name], recursive=recursive):
+                    self._read_file(file, fix)
             except FileError as error:
                 self.findings.append(Finding.of_error(error))
-                continue
-            for file in files:
-                self._read_file(file, fix)
 
     def _read_file(self, name: str, fix: bool) -> None:
         try:

@@ -8,7 +8,8 @@ import click
 from click.shell_completion import CompletionItem
 
 from salver.commands.connection import Connection, cluster_options
-from salver.commands.options import echo_json, errors_exit_with_2, namespace_option, output_option
+from salver.commands.options import namespace_option, output_option
+from salver.commands.output import echo_json, errors_exit_with_2
 from salver.local.resources import find, list_all
 from salver.why.chain import Chain, State
 from salver.why.explain import explain

@@ -85,14 +85,9 @@ class Feed:
         port = gateway_port_of(self._client)
         listed = ([with_port(resource, port) for resource in informer.list()] for informer in self._informers)
         notices = [self._absence(informer) for informer in self._informers if not informer.available]
-        return msgspec.json.encode(
-            {
-                "server": self._client.server,
-                "namespace": self._namespace,
-                "notices": [self._outage, *notices] if self._outage else notices,
-                "entries": overview(*listed),
-            }
-        )
+        notices = [self._outage, *notices] if self._outage else notices
+        where = {"server": self._client.server, "namespace": self._namespace}
+        return msgspec.json.encode(where | {"notices": notices, "entries": overview(*listed)})
 
     def _absence(self, informer: Informer[Any]) -> str:
         if isinstance(informer.last_error, Forbidden):

@@ -6,6 +6,7 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
+from salver.errors import UserError
 from salver.local.endpoint import Endpoint, gateway_port_of, locate, request_path
 from salver.local.home import Home
 from salver.local.ports import LOOPBACK
@@ -25,10 +26,6 @@ _V1_SAMPLE = '{"instances": [[1.0, 2.0, 3.0, 4.0]]}'
 _V2_SAMPLE = '{"inputs": [{"name": "input-0", "shape": [1, 4], "datatype": "FP32", "data": [1.0, 2.0, 3.0, 4.0]}]}'
 
 
-class PredictError(Exception):
-    """No answer came."""
-
-
 async def sample_request(client: Client, resource: ServingObject) -> Manifest:
     """What the box starts with: the resource's own sample, or else the shape of a request in its protocol."""
     body = annotations_of(resource).get(SAMPLE_REQUEST, "").strip()
@@ -39,9 +36,9 @@ async def sample_request(client: Client, resource: ServingObject) -> Manifest:
 
 
 async def predict(client: Client, resource: ServingObject, path: str, body: bytes) -> Manifest:
-    """Raises PredictError. The user's cluster credentials are never sent along."""
+    """Raises UserError. The user's cluster credentials are never sent along."""
     if (endpoint := await _endpoint(client, resource)) is None:
-        raise PredictError(f"{resource['kind']} {key_of(resource).name} has no URL yet.")
+        raise UserError(f"{resource['kind']} {key_of(resource).name} has no URL yet.")
     url, headers = endpoint.url, {"Content-Type": "application/json", **endpoint.headers}
     http = httpx.AsyncClient(timeout=None, trust_env=urlsplit(url).hostname not in (LOOPBACK, "localhost"))
     began, received = time.monotonic(), bytearray()
@@ -56,7 +53,7 @@ async def predict(client: Client, resource: ServingObject, path: str, body: byte
                 if len(received) > MAX_BODY:
                     break
     except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
-        raise PredictError(f"No answer from {url}: {str(error) or 'it timed out'}.") from error
+        raise UserError(f"No answer from {url}: {str(error) or 'it timed out'}.") from error
     return {
         "status": response.status_code,
         "milliseconds": round(1000 * (time.monotonic() - began)),

@@ -11,7 +11,8 @@ from aiohttp.typedefs import Handler
 
 from salver.console.feed import KINDS, Feed
 from salver.console.guard import add_protective_headers, refuse_other_sites
-from salver.console.predict import MAX_BODY, PredictError, predict, sample_request
+from salver.console.predict import MAX_BODY, predict, sample_request
+from salver.errors import UserError
 from salver.why.explain import explain
 from salver.why.fetch import gather_facts
 from serving.api.status import ServingObject
@@ -30,16 +31,12 @@ async def serve(client: Client, namespace: str | None, port: int) -> AsyncIterat
     routes = _Routes(client, namespace, feed)
     app = web.Application(middlewares=[refuse_other_sites, _report_failures], client_max_size=MAX_BODY)
     app.on_response_prepare.append(add_protective_headers)
-    app.add_routes(
-        [
-            web.get("/", routes.page),
-            web.static("/static", _STATIC),
-            web.get("/api/overview", routes.overview, allow_head=False),
-            web.get(f"{_RESOURCE}/why", routes.why),
-            web.get(f"{_RESOURCE}/sample", routes.sample),
-            web.post(f"{_RESOURCE}/predict", routes.predict),
-        ]
-    )
+    app.router.add_get("/", routes.page)
+    app.router.add_static("/static", _STATIC)
+    app.router.add_get("/api/overview", routes.overview, allow_head=False)
+    app.router.add_get(f"{_RESOURCE}/why", routes.why)
+    app.router.add_get(f"{_RESOURCE}/sample", routes.sample)
+    app.router.add_post(f"{_RESOURCE}/predict", routes.predict)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
     try:
@@ -56,7 +53,7 @@ async def serve(client: Client, namespace: str | None, port: int) -> AsyncIterat
 async def _report_failures(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except (KubeError, PredictError) as error:
+    except (KubeError, UserError) as error:
         raise web.HTTPBadGateway(text=str(error)) from error
 
 

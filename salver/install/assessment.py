@@ -50,7 +50,7 @@ async def for_each_parent(snapshot: Snapshot, judge: Callable[[ServingObject, Vi
 def impact_on(parent: ServingObject, view: View) -> Impact:
     plan = plan_parent(parent, view)
     live = [child for kind in parent_kind_of(parent).children for child in view.children(kind, parent)]
-    changes = {(kind_of(change.object), change.key): change for change in compare_with_live(parent, view).changes}
+    changes = {(kind_of(change.object), change.key): change for change in compare_with_live(plan, parent, view)}
     for child in filter(has_pods, plan.children):
         name = (kind_of(child), key_of(child))
         if (found := view.get(*name)) and (removed := removed_from_template(found, child)):

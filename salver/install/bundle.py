@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from salver import manifests
 from serving.kube import kinds
-from serving.kube.objects import AnyKind, AnyObject, Kind, Manifest
+from serving.kube.objects import AnyKind, AnyObject, Kind, Manifest, key_of
 
 MANAGER = "kserve-controller-manager"
 MANAGER_ACCOUNT = "salver-manager"
@@ -17,6 +17,7 @@ CONFINED = "--namespaces=$(POD_NAMESPACE)"
 WEBHOOK_KINDS = (kinds.MUTATING_WEBHOOK_CONFIGURATION, kinds.VALIDATING_WEBHOOK_CONFIGURATION)
 RUNTIME_KINDS = ("ClusterServingRuntime", "ClusterStorageContainer")
 
+_CONTROL_PLANE = ("manager-rbac", "activator-rbac", "tenant-roles", "manager", "activator")
 _IMAGE = re.compile(r"\bsalver/([a-z-]+):[\w.-]+")
 _GATEWAY = re.compile(r'(?<=Gateway": ")kserve(?=/)')
 
@@ -41,11 +42,7 @@ def bundle(options: Options) -> list[Manifest]:
         manifests.config_map(),
         *manifests.runtimes(),
         *(manifests.load("components/istio-gateway/gateway.yaml") if options.istio_gateway else ()),
-        *manifests.load("base/manager-rbac.yaml"),
-        *manifests.load("base/activator-rbac.yaml"),
-        *manifests.load("base/tenant-roles.yaml"),
-        *manifests.load("base/manager.yaml"),
-        *manifests.load("base/activator.yaml"),
+        *(obj for name in _CONTROL_PLANE for obj in manifests.load(f"base/{name}.yaml")),
         *manifests.webhooks(),
     ]
     objects = [_relocated(obj, options) for obj in objects]
@@ -68,8 +65,7 @@ def kind_of(obj: Manifest) -> AnyKind:
 
 
 def describe(obj: AnyObject) -> str:
-    metadata = obj["metadata"]
-    return f"{obj['kind']} {'/'.join(filter(None, (metadata.get('namespace'), metadata['name'])))}"
+    return f"{obj['kind']} {key_of(obj)}"
 
 
 def _relocated(obj: Manifest, options: Options) -> Manifest:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -138,11 +139,9 @@ async def _take_ownership(client: Client, deployment: Manifest) -> None:
         ]
         owners = hand_over(live, deployment, client.field_manager, lambda _: True) or live["metadata"]["managedFields"]
         change = {"metadata": {"managedFields": owners, "resourceVersion": live["metadata"]["resourceVersion"]}}
-        try:
+        with suppress(Conflict):
             await client.patch(kinds.DEPLOYMENT, key_of(live), change)
-        except Conflict:
-            continue
-        return
+            return
 
 
 async def _copy_ca_bundle(client: Client, obj: Manifest, ca_bundle: str) -> None:

@@ -35,9 +35,8 @@ async def everything_awake(client: Client, namespace: str, deadline: Deadline) -
         return
     key = Key(namespace, CONFIG_MAP_NAME)
     before = data_of(await client.get(kinds.CONFIG_MAP, key)).get("salver")
-    await client.patch(
-        kinds.CONFIG_MAP, key, {"data": {"salver": before and json.dumps(_without_scale_to_zero(before))}}
-    )
+    meanwhile = before and json.dumps(_without_scale_to_zero(before))
+    await client.patch(kinds.CONFIG_MAP, key, {"data": {"salver": meanwhile}})
     try:
         await deadline.until_clear(partial(wake_obstacle, client))
         yield

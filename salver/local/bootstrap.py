@@ -1,41 +1,39 @@
 """What `salver install` puts in a real cluster, adapted to this one."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import logging
 from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import aiohttp
 
 from salver import manifests
-from salver.local.gateway.istio import GATEWAY_KEY, istio_crds, istio_gateway
+from salver.install.bundle import kind_of
+from salver.local.gateway.istio import GATEWAY_KEY, istio_crds
 from salver.local.gateway.traefik import ROLLOUT_QUERIES
-from serving.api.runtime import CLUSTER_SERVING_RUNTIME
-from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
-from serving.integrations.istio import ISTIO_GATEWAY
 from serving.kube import kinds
 from serving.kube.client import METADATA_ONLY, Client, path_of
+from serving.kube.cluster import Cluster
 from serving.kube.errors import Conflict, KubeError, NotFound
-from serving.kube.objects import AnyKind, Manifest, annotations_of, key_of
+from serving.kube.objects import Manifest, annotations_of, key_of
+from serving.scale_to_zero.records import SleepPolicy
 
 log = logging.getLogger(__name__)
 
 NAMESPACE = GATEWAY_KEY.namespace
 
 _DIGEST = "local.salver.dev/shipped"
-_KINDS: tuple[AnyKind, ...] = (
-    *(kinds.CUSTOM_RESOURCE_DEFINITION, kinds.NAMESPACE, kinds.CONFIG_MAP, ISTIO_GATEWAY),
-    *(kinds.MUTATING_WEBHOOK_CONFIGURATION, kinds.VALIDATING_WEBHOOK_CONFIGURATION),
-    *(CLUSTER_SERVING_RUNTIME, CLUSTER_STORAGE_CONTAINER),
-)
 
 
 async def until_answered(request: Callable[[], Awaitable[object]]) -> None:
     while True:
-        try:
+        with contextlib.suppress(KubeError, aiohttp.ClientError, OSError):
             await request()
             return
-        except KubeError:
-            await asyncio.sleep(0.05)
+        await asyncio.sleep(0.03)
 
 
 async def install_api(client: Client, webhook_url: str, ca_bundle: str) -> None:
@@ -51,12 +49,32 @@ async def install_api(client: Client, webhook_url: str, ca_bundle: str) -> None:
         *(_install_crd(client, crd) for crd in (*manifests.crds(), *istio_crds())),
         *(_ensure(client, obj) for obj in (*webhooks, _config_map())),
     )
-    await _ensure(client, istio_gateway())
+    await _ensure(client, manifests.load("components/istio-gateway/gateway.yaml")[0])
 
 
 async def install_runtimes(client: Client) -> None:
     """These pass through the manager's webhooks."""
     await asyncio.gather(*(_ensure(client, runtime) for runtime in manifests.runtimes()))
+
+
+async def install_activators_when_wanted(cluster: Cluster, kubeconfig: Path) -> None:
+    """They start only once a service wants to scale to zero, so that other users do not wait for them."""
+    wanted = asyncio.Event()
+    cluster.watch(kinds.SERVICE).subscribe(lambda _old, service: wanted.set() if SleepPolicy.of(service) else None)
+    await wanted.wait()
+    await until_answered(lambda: cluster.client.apply(kinds.DEPLOYMENT, _activators(kubeconfig)))
+
+
+def _activators(kubeconfig: Path) -> Manifest:
+    """The shipped Deployment, but told its address and credentials, which a process cannot find for itself."""
+    deployment = next(filter(kinds.DEPLOYMENT.describes, manifests.load("base/activator.yaml")))
+    pod = deployment["spec"]["template"]["spec"]
+    del pod["serviceAccountName"]
+    (container,) = pod["containers"]
+    container["command"] = ["python", "-P", "-m", *container["command"]]
+    container["args"] = ["--host=$(POD_IP)", f"--kubeconfig={kubeconfig}"]
+    container["env"].append({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})
+    return deployment
 
 
 def _config_map() -> Manifest:
@@ -85,20 +103,13 @@ async def _install_crd(client: Client, crd: Manifest) -> None:
 
 async def _ensure(client: Client, obj: Manifest) -> None:
     """Write only what is absent or what this version of Salver ships differently, so that a user's edits last."""
-    kind = next(kind for kind in _KINDS if kind.describes(obj))
-    digest = hashlib.sha256(json.dumps(obj).encode()).hexdigest()[:16]
-    if await _digest_of(client, kind, obj) == digest:
-        return
+    kind, digest = kind_of(obj), hashlib.sha256(json.dumps(obj).encode()).hexdigest()[:16]
+    with contextlib.suppress(NotFound):
+        stored = await client.request("GET", path_of(kind, *key_of(obj)), accept=METADATA_ONLY)
+        if annotations_of(stored).get(_DIGEST) == digest:
+            return
     obj["metadata"]["annotations"] = {**annotations_of(obj), _DIGEST: digest}
     try:
         await client.apply(kind, obj, force=kind != kinds.CONFIG_MAP)
     except Conflict as error:
         log.warning("Keeping the edited %s %s: %s", kind.name, key_of(obj), error)
-
-
-async def _digest_of(client: Client, kind: AnyKind, obj: Manifest) -> str | None:
-    try:
-        stored = await client.request("GET", path_of(kind, *key_of(obj)), accept=METADATA_ONLY)
-    except NotFound:
-        return None
-    return annotations_of(stored).get(_DIGEST)

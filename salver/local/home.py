@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import IO, Literal, Self
 
 import msgspec
 
@@ -13,8 +13,6 @@ from salver.errors import UserError
 from salver.local.ports import LOOPBACK
 
 FORMAT = 1
-
-T = TypeVar("T")
 
 
 class _Versioned(msgspec.Struct):
@@ -53,6 +51,14 @@ def write_atomically(path: Path, contents: bytes) -> None:
     scratch = path.with_name(f".{path.name}.{os.getpid()}")
     scratch.write_bytes(contents)
     scratch.replace(path)
+
+
+def try_lock(file: IO[str], mode: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def loopback_url(port: int) -> str:
@@ -106,12 +112,16 @@ class Home:
             self.root.rmdir()
 
     def settings(self) -> Settings:
-        if (found := self._read(_Versioned).format) != FORMAT:
-            raise UserError(
-                f"{self.root} has state format {found}, and this Salver reads format {FORMAT}. "
-                "Upgrade Salver, or set SALVER_HOME to another folder."
-            )
-        return self._read(Settings)
+        try:
+            stored = self._settings.read_bytes()
+            if (found := msgspec.json.decode(stored, type=_Versioned).format) == FORMAT:
+                return msgspec.json.decode(stored, type=Settings)
+        except (OSError, msgspec.DecodeError) as error:
+            raise UserError(f"cannot read {self._settings}: {error}. Delete its folder to start afresh.") from error
+        raise UserError(
+            f"{self.root} has state format {found}, and this Salver reads format {FORMAT}. "
+            "Upgrade Salver, or set SALVER_HOME to another folder."
+        )
 
     def save(self, settings: Settings) -> None:
         write_atomically(self._settings, msgspec.json.encode(settings))
@@ -128,15 +138,6 @@ class Home:
     def is_running(self) -> bool:
         try:
             with self.lock.open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+                return not try_lock(lock, fcntl.LOCK_SH)
         except (FileNotFoundError, NotADirectoryError):
-            pass
-        return False
-
-    def _read(self, shape: type[T]) -> T:
-        try:
-            return msgspec.json.decode(self._settings.read_bytes(), type=shape)
-        except (OSError, msgspec.DecodeError) as error:
-            raise UserError(f"cannot read {self._settings}: {error}. Delete its folder to start afresh.") from error
+            return False

@@ -1,7 +1,6 @@
 """Starting and stopping the supervisor, from the command line."""
 
 import contextlib
-import fcntl
 import os
 import shutil
 import signal
@@ -9,13 +8,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from typing import IO
 
 from salver.errors import UserError
 from salver.local.components import log_tail
-from salver.local.home import Home, RunState, Settings
+from salver.local.home import Home, RunState, Settings, try_lock
 from salver.local.ports import free_port, is_free
-from salver.local.processes import MARKER, sweep
+from salver.local.processes import MARKER, kill_remaining
 
 _DEFAULT_PORT = 8080
 _STOP_SECONDS = 30
@@ -25,7 +23,7 @@ def start(home: Home, port: int | None) -> None:
     """Start the supervisor unless it is running. It does not wait for the cluster."""
     home.create()
     with home.lock.open("a") as lock:
-        while not _try_lock(lock):
+        while not try_lock(lock):
             if home.is_running() and (run := home.run_state()) and run.phase in ("starting", "running"):
                 if port not in (None, current := home.settings().gateway_port):
                     raise UserError(f"the cluster is running on port {current}. To move it, run `salver down` first.")
@@ -33,7 +31,7 @@ def start(home: Home, port: int | None) -> None:
             time.sleep(0.05)
 
         settings = home.settings()
-        sweep(settings.id)
+        kill_remaining(settings.id)
         _choose_ports(settings, port)
         home.save(settings)
         for folder in (home.run, home.logs):
@@ -69,7 +67,7 @@ def require_alive(home: Home) -> None:
     if home.is_running():
         return
     if cause := why_stopped(home):
-        sweep(home.settings().id)
+        kill_remaining(home.settings().id)
         raise UserError(f"the local cluster has stopped: {cause}\n`salver up` starts it again.")
     raise UserError(f"no local cluster is running in {home.root}. `salver up` starts one.")
 
@@ -94,18 +92,10 @@ def stop(home: Home) -> bool:
                 os.kill(run.pid, signal.SIGTERM)
             asked = True
         time.sleep(0.03)
-    while sweep(home.settings().id) and time.monotonic() < deadline + 5:
+    while kill_remaining(home.settings().id) and time.monotonic() < deadline + 5:
         time.sleep(0.03)
     shutil.rmtree(home.run, ignore_errors=True)
     return was_running
-
-
-def _try_lock(lock: IO[str]) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _choose_ports(settings: Settings, wanted: int | None) -> None:

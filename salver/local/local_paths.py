@@ -6,8 +6,10 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from salver.errors import UserError
 from salver.files.documents import Document
 from salver.local.fields import mappings_in
 from salver.local.home import Settings
@@ -16,7 +18,6 @@ from salver.local.node.environments import PYTHON_ANNOTATION
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.kube.objects import Manifest
 from serving.trained_model.api import TRAINED_MODEL
-from serving.yaml.position import FileError
 
 _FILES_ANNOTATION = "local.salver.dev/files"
 _COMPONENTS = ("predictor", "transformer", "explainer")
@@ -24,8 +25,8 @@ _MOST_FILES = 10_000
 _RELATIVE = re.compile(r"(?:file://)?((?:\.\.?|~)(?:/.*)?)", re.DOTALL)
 
 
-def localize(document: Document, settings: Settings, python: Path | None) -> Manifest:
-    """The object to apply. Raises FileError for a relative path that leads nowhere."""
+def localize(document: Document, settings: Settings, python: Path | None) -> Document:
+    """With the object to apply. Raises UserError for a relative path that leads nowhere."""
     obj = copy.deepcopy(document.object)
     if TRAINED_MODEL.describes(obj):
         for place, fields, name in _uris(obj):
@@ -36,7 +37,7 @@ def localize(document: Document, settings: Settings, python: Path | None) -> Man
     for place, fields in mappings_in(obj):
         if path := _on_disk(document, f"{place}.workingDir", fields.get("workingDir")):
             fields["workingDir"] = str(path)
-    return obj
+    return replace(document, object=obj)
 
 
 def _localize_service(document: Document, service: Manifest, python: Path | None) -> None:
@@ -78,7 +79,7 @@ def _on_disk(document: Document, place: str, value: object, *, absolute_too: boo
     else:
         return None
     if not os.path.exists(path):  # noqa: PTH110 - Path's raises for a name that is too long
-        raise FileError(document.position(place), f"{place}: there is no file or folder {os.path.normpath(path)}")
+        raise UserError(f"{document.position(place)}: {place}: there is no file or folder {os.path.normpath(path)}")
     return path.resolve()
 
 

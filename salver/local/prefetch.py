@@ -20,11 +20,11 @@ def prefetch(documents: Sequence[Document]) -> None:
     threading.Thread(target=_prepare_all, args=(documents,), daemon=True).start()
 
 
-def images_in(documents: Sequence[Document]) -> Iterator[Image]:
+def _images_in(documents: Sequence[Document]) -> Iterator[Image]:
     """Those that a fresh install would run for these files: servers first, since they take longest."""
     cluster = apply_offline(documents, [], "default")
     view = cluster.view()
-    parents = (admitted.as_stored for admitted in cluster.admitted if admitted.kind in PARENTS)
+    parents = (admitted.object for admitted in cluster.admitted if admitted.kind in PARENTS)
     pods = [obj for parent in parents for obj in render_parent(parent, view).objects if POD.describes(obj)]
     for part in ("containers", "initContainers"):
         for container in (container for pod in pods for container in pod["spec"].get(part, ())):
@@ -33,7 +33,7 @@ def images_in(documents: Sequence[Document]) -> Iterator[Image]:
 
 
 def _prepare_all(documents: Sequence[Document]) -> None:
-    for image in {image.requirements: image for image in images_in(documents)}.values():
+    for image in {image.requirements: image for image in _images_in(documents)}.values():
         threading.Thread(target=_prepare, args=(image,), daemon=True).start()
 
 

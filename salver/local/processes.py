@@ -1,4 +1,4 @@
-"""Starting a cluster's processes so that none outlives it."""
+"""A cluster's processes, with no cgroups to hold them: measuring them, and seeing that none outlives it."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from asyncio.subprocess import DEVNULL, STDOUT, Process
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -50,19 +50,30 @@ async def terminate(process: Process, grace: float) -> None:
     await process.wait()
 
 
-def sweep(cluster_id: str) -> int:
+def kill_remaining(cluster_id: str) -> int:
     """Kill what is left of one cluster, except the caller. Returns how many processes that was."""
-    strays = []
+    killed = 0
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
             if process.pid != os.getpid() and process.environ().get(MARKER) == cluster_id:
                 process.kill()
-                strays.append(process)
-    return len(strays)
+                killed += 1
+    return killed
+
+
+def memory_by_session(sessions: Collection[int]) -> dict[int, int]:
+    """Resident bytes of all processes in each session, less the mapped files, which a cgroup could reclaim."""
+    used = dict.fromkeys(sessions, 0)
+    for pid in psutil.pids() if sessions else ():
+        with contextlib.suppress(psutil.Error, OSError):
+            if (session := os.getsid(pid)) in used:
+                memory = psutil.Process(pid).memory_info()
+                used[session] += memory.rss - getattr(memory, "shared", 0)
+    return used
 
 
 def _die_with_parent() -> Callable[[], object] | None:
-    """Linux can end a child even when its parent is killed outright. Elsewhere the next `sweep` does."""
+    """Linux can end a child even when its parent is killed outright. Elsewhere the next `kill_remaining` does."""
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl

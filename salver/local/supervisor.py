@@ -15,7 +15,7 @@ import aiohttp
 from aiohttp import web
 
 from salver.errors import UserError
-from salver.local import activators, bootstrap
+from salver.local import bootstrap
 from salver.local.binaries import CLUSTER
 from salver.local.components import Component, keep_running
 from salver.local.control_plane import ControlPlane
@@ -27,7 +27,7 @@ from salver.local.model_files import files_application
 from salver.local.node.node import Node
 from salver.local.node.server import node_application, node_tls
 from salver.local.ports import LOOPBACK, free_port
-from salver.local.processes import sweep
+from salver.local.processes import kill_remaining
 from serving.kube.client import Client
 from serving.kube.cluster import Cluster
 from serving.kube.errors import KubeError
@@ -53,13 +53,13 @@ class Supervisor:
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         try:
             async with self._parts:
-                starting = asyncio.create_task(self._guard(self._start_in_time()))
+                starting = asyncio.create_task(self._stop_on_failure(self._start_in_time()))
                 await self._stop.wait()
                 self._run.phase = "stopping"
                 self._home.publish(self._run)
                 await _cancel(starting)
         finally:
-            sweep(self._settings.id)
+            kill_remaining(self._settings.id)
             self._run.phase = "stopped"
             self._home.publish(self._run)
 
@@ -76,7 +76,7 @@ class Supervisor:
         self._step("Starting the API server")
         plane.write_kubeconfig(self._home.kubeconfig, plane.tokens["admin"])
         self._launch(Component("etcd", plane.etcd(), grace=5))
-        await _listening(plane.etcd_port)
+        await bootstrap.until_answered(lambda: _connect(plane.etcd_port))
         self._launch(Component("kube-apiserver", plane.api_server()))
         ports = (self._settings.gateway_port, self._run.mesh_port, self._run.metrics_port)
         traefik = Traefik(plane.binaries, self._home.run / "gateway", *ports)
@@ -85,7 +85,7 @@ class Supervisor:
         client = await self._parts.enter_async_context(
             await Client.connect(plane.kubeconfig("system"), field_manager="salver-local")
         )
-        await _listening(plane.port)
+        await bootstrap.until_answered(lambda: _connect(plane.port))
         await bootstrap.until_answered(lambda: client.transport.send("GET", "/readyz"))
 
         self._step("Installing Salver")
@@ -98,41 +98,35 @@ class Supervisor:
 
         self._step("Starting the node and the manager")
         await self._start_node(Cluster(client), traefik)
-        await _healthy(loopback_url(health_port) + "/readyz")
+        async with aiohttp.ClientSession(raise_for_status=True) as session:
+            await bootstrap.until_answered(lambda: session.get(loopback_url(health_port) + "/readyz"))
         await bootstrap.install_runtimes(client)
 
     async def _start_node(self, cluster: Cluster, traefik: Traefik) -> None:
         gateway = Gateway(cluster, traefik, self._home.routed)
         node = Node(cluster, gateway, self._home.run / "pods")
-        self._keep(cluster.run())
+        self._run_part(cluster.run())
         await cluster.wait_synced()
-        self._keep(gateway.run())
+        self._run_part(gateway.run())
         port = free_port()
         await self._serve(node_application(node), port, node_tls(self._control_plane.pki))
         await node.register(port)
-        self._keep(node.run())
+        self._run_part(node.run())
         self._parts.callback(node.limit_grace, _POD_GRACE_SECONDS)
-        self._keep(activators.deploy_when_wanted(cluster, self._control_plane.kubeconfig("system")))
+        self._run_part(bootstrap.install_activators_when_wanted(cluster, self._control_plane.kubeconfig("system")))
         await node.wait_reported()
         await gateway.settle()
 
     def _manager(self, webhook_port: int, health_port: int) -> Component:
-        flags = {
-            "kubeconfig": self._control_plane.kubeconfig("manager"),
-            "webhook-host": LOOPBACK,
-            "webhook-port": webhook_port,
-            "webhook-cert-dir": self._control_plane.pki.server.folder,
-            "health-probe-addr": f"{LOOPBACK}:{health_port}",
-            "metrics-addr": 0,
-        }
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "salver",
-            "manager",
-            *(f"--{flag}={value}" for flag, value in flags.items()),
+        flags = [
+            f"--kubeconfig={self._control_plane.kubeconfig('manager')}",
+            f"--webhook-host={LOOPBACK}",
+            f"--webhook-port={webhook_port}",
+            f"--webhook-cert-dir={self._control_plane.pki.server.folder}",
+            f"--health-probe-addr={LOOPBACK}:{health_port}",
+            "--metrics-addr=0",
         ]
+        command = [sys.executable, "-P", "-m", "salver", "manager", *flags]
         return Component("manager", command, {"POD_NAMESPACE": bootstrap.NAMESPACE, "CLUSTER_DOMAIN": CLUSTER_DOMAIN})
 
     async def _serve(self, application: web.Application, port: int, tls: ssl.SSLContext | None = None) -> None:
@@ -142,12 +136,12 @@ class Supervisor:
         await web.TCPSite(runner, LOOPBACK, port, ssl_context=tls).start()
 
     def _launch(self, component: Component) -> None:
-        self._keep(keep_running(component, self._home, self._run))
+        self._run_part(keep_running(component, self._home, self._run))
 
-    def _keep(self, part: Coroutine[Any, Any, None]) -> None:
-        self._parts.push_async_callback(_cancel, asyncio.create_task(self._guard(part)))
+    def _run_part(self, part: Coroutine[Any, Any, None]) -> None:
+        self._parts.push_async_callback(_cancel, asyncio.create_task(self._stop_on_failure(part)))
 
-    async def _guard(self, part: Coroutine[Any, Any, None]) -> None:
+    async def _stop_on_failure(self, part: Coroutine[Any, Any, None]) -> None:
         """If any part fails the cluster stops, and the first failure is the one to show."""
         try:
             await part
@@ -169,26 +163,13 @@ async def _cancel(task: asyncio.Task[None]) -> None:
     await asyncio.wait([task], timeout=10)
 
 
-async def _listening(port: int) -> None:
-    while True:
-        with contextlib.suppress(OSError):
-            _, writer = await asyncio.open_connection(LOOPBACK, port)
-            writer.close()
-            return
-        await asyncio.sleep(0.03)
-
-
-async def _healthy(url: str) -> None:
-    async with aiohttp.ClientSession(raise_for_status=True) as session:
-        while True:
-            with contextlib.suppress(aiohttp.ClientError):
-                async with session.get(url):
-                    return
-            await asyncio.sleep(0.03)
+async def _connect(port: int) -> None:
+    _, writer = await asyncio.open_connection(LOOPBACK, port)
+    writer.close()
 
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     asyncio.new_event_loop().run_until_complete(Supervisor(Home(Path(sys.argv[1]))).run())
-    # Everything has been stopped, but a thread may still wait for an installation that the sweep has ended.
+    # Everything has been stopped, but a thread may still wait for an installation that has been killed.
     os._exit(0)

@@ -1,7 +1,9 @@
 """How the children of a service or graph would change, and whether pods would restart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from typing import Any, Literal
 
 from salver.kinds import parent_kind_of
@@ -46,25 +48,21 @@ class ChildChanges:
     """Why some children cannot be rendered. Those that are live would be left running."""
 
 
-def compare_with_live(parent: ServingObject, view: View) -> ChildChanges:
+def compare_with_live(plan: Plan, parent: ServingObject, view: View) -> list[Change]:
     """What the controller would do now to the children of a stored service or graph."""
-    kind, plan = parent_kind_of(parent), plan_parent(parent, view)
+    kind = parent_kind_of(parent)
     changes = (_from_live(view.get(kind.kind_of(child), key_of(child)), child) for child in plan.children)
-    deletions = (Change(dict(child), None) for child in kind.unwanted(plan, parent, view))
-    return ChildChanges([*filter(None, changes), *deletions], plan.failures)
+    return [*filter(None, changes), *(Change(dict(child), None) for child in kind.unwanted(plan, parent, view))]
 
 
 def compare_versions(old: ServingObject | None, old_view: View, new: ServingObject, new_view: View) -> ChildChanges:
     """What an edit would do. Both sides are rendered, so no default or guessed setting shows as a change."""
     kind = parent_kind_of(new)
-    before = _by_name(kind, plan_parent(old, old_view)) if old else {}
+    before = _by_name(kind, plan_parent(old, old_view).children) if old else {}
     plan = plan_parent(new, new_view)
-    live = {
-        (each, key_of(child).name): child
-        for each in kind.children
-        for child in (old_view.children(each, old) if old else ())
-    }
-    after = _by_name(kind, plan)
+    children = (child for each in kind.children for child in old_view.children(each, old)) if old else ()
+    live = _by_name(kind, children)
+    after = _by_name(kind, plan.children)
     changes = [
         between(before[name], child) if name in before else _from_live(live.get(name), child)
         for name, child in after.items()
@@ -82,8 +80,8 @@ def between(before: Manifest, after: Manifest) -> Change | None:
     return Change(before, after, paths, restarts) if paths else None
 
 
-def _by_name(kind: ParentKind[Any], plan: Plan) -> dict[tuple[AnyKind, str], Manifest]:
-    return {(kind.kind_of(child), key_of(child).name): child for child in plan.children}
+def _by_name(kind: ParentKind[Any], children: Iterable[Manifest]) -> dict[tuple[AnyKind, str], Manifest]:
+    return {(kind.kind_of(child), key_of(child).name): child for child in children}
 
 
 def _without_revision(obj: Manifest) -> Manifest:
@@ -121,15 +119,9 @@ def _from_live(live: Manifest | None, child: Manifest) -> Change | None:
 
 def _unmet(live: Manifest, child: Manifest, steps: tuple[str, ...]) -> Iterator[str]:
     """The deepest fields below `steps` in which the live object does not say what the child does."""
-    part: Any = child
-    path = ""
-    for step in steps:
-        part, path = part[step], _joined(path, step)
-    only_part = part
-    for step in reversed(steps):
-        only_part = {step: only_part}
+    part = reduce(getitem, steps, child)
+    only_part = reduce(lambda inner, step: {step: inner}, reversed(steps), part)
     if not satisfies(live, {"apiVersion": child["apiVersion"]} | only_part):
-        deeper = (
-            [each for name in part for each in _unmet(live, child, (*steps, name))] if isinstance(part, dict) else []
-        )
-        yield from deeper or [path]
+        names = part if isinstance(part, dict) else ()
+        deeper = [path for name in names for path in _unmet(live, child, (*steps, name))]
+        yield from deeper or [reduce(_joined, steps, "")]

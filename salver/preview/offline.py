@@ -26,11 +26,7 @@ _SERVER_SET = ("uid", "resourceVersion", "generation", "deletionTimestamp", "man
 class Admitted:
     document: Document
     kind: AnyKind
-    object: Manifest
-
-    @property
-    def as_stored(self) -> ServingObject:
-        return cast(ServingObject, self.object)
+    object: ServingObject
 
 
 @dataclass
@@ -123,7 +119,7 @@ def _apply(cluster: OfflineCluster, document: Document, namespace: str, *, revie
         cluster.refused.add((kind, key_of(sent)))
         return None
     cluster.store(verdict.stored)
-    return Admitted(document, kind, verdict.stored)
+    return Admitted(document, kind, cast(ServingObject, verdict.stored))
 
 
 def _serve_local_model(model: Manifest) -> Iterable[Problem]:

@@ -97,9 +97,8 @@ class Proposal:
             if kind not in (INFERENCE_GRAPH, TRAINED_MODEL):
                 scopes |= {(reader, "" if is_for_all else key.namespace) for reader in readers}
         for kind, namespace in sorted(scopes, key=str):
-            stored = await self._snapshot.list(kind, namespace) or await self._snapshot.list(
-                kind, namespace or self._namespace
-            )
+            stored = await self._snapshot.list(kind, namespace)
+            stored = stored or await self._snapshot.list(kind, namespace or self._namespace)
             affected |= {(kind, key_of(parent)): parent for parent in stored if (kind, key_of(parent)) not in affected}
         return affected
 

@@ -53,7 +53,7 @@ def _check_service(admitted: Admitted, view: View) -> Iterator[Problem]:
     """Whatever would keep the controller from making its pods: no runtime, a bad URI, a bad placeholder."""
     service = InferenceService.parse(admitted.object)
     mode = service.mode(view.config.deploy.default_deployment_mode)
-    failure = render_workloads(admitted.as_stored, service, mode, view).failure
+    failure = render_workloads(admitted.object, service, mode, view).failure
     if failure is None or failure.error.reason == "WaitingForPredictor":
         return
     path, predictor, fix = f"spec.{failure.component}", service.spec.predictor, ""

@@ -58,13 +58,14 @@ class Schema:
         for name, member in value.items():
             field, member_path = _member(schema, name, path)
             if field is None:
-                unknown.append(Problem(member_path, "is not a known field", self._place(name, schema, parent)))
+                fix = self._fix_for_unknown(name, schema, parent)
+                unknown.append(Problem(member_path, "is not a known field", fix))
             elif member is not None:
                 decoded[name] = self._decode(member, field, member_path, schema, unknown)
         return decoded
 
-    def _place(self, name: str, schema: Manifest, parent: Manifest | None) -> str:
-        """The fix for an unknown field: it is indented too far, not far enough, or misspelt."""
+    def _fix_for_unknown(self, name: str, schema: Manifest, parent: Manifest | None) -> str:
+        """The field is indented too far, not far enough, or misspelt."""
         if parent and name in parent.get("properties", ()):
             return "it belongs one level further out"
         for other, field in schema["properties"].items():
@@ -110,12 +111,10 @@ def _member(schema: Manifest, name: str, path: str) -> tuple[Manifest | None, st
 
 def _wrong_type(value: Any, types: list[type], path: str) -> Problem:
     """Text is never quoted back, since it may be a secret."""
-    fix = ""
+    fix, unquoted = "", r"-?[0-9]+" if int in types else "true|false" if bool in types else None
     if str in types and isinstance(value, int | float):
         fix = "put it in quotes"
-    elif isinstance(value, str) and re.fullmatch(
-        r"-?[0-9]+" if int in types else "true|false" if bool in types else "(?!)", value
-    ):
+    elif unquoted and isinstance(value, str) and re.fullmatch(unquoted, value):
         fix = "remove the quotes"
     elif types == [list] and value is not None:
         fix = "start each item with a dash"

@@ -27,7 +27,7 @@ class Snapshot:
         self._assumed = assumed
         self.objects = Fetched(self._get)
         self._lists = Fetched(self._list)
-        self._plurals = Fetched(self._discover)
+        self.plurals = Fetched(self._discover)
 
     @classmethod
     async def take(
@@ -57,9 +57,6 @@ class Snapshot:
     def listed(self, kind: AnyKind, namespace: str) -> StaticView:
         return self._lists[kind, self._scope(kind, namespace)]
 
-    def serves(self, kind: AnyKind) -> bool:
-        return kind.plural in self._plurals[kind.api_version]
-
     def _scope(self, kind: AnyKind, namespace: str) -> str:
         return namespace if kind.namespaced and not self._whole else ""
 
@@ -78,13 +75,12 @@ class Snapshot:
         kind, scope = what
         items: Sequence[Manifest] = []
         try:
-            if kind.plural in await self._plurals.load(kind.api_version):
+            if kind.plural in await self.plurals.load(kind.api_version):
                 labels = SERVICE_LABEL if kind == POD else None
                 items = await self._client.list(kind, scope or None, labels)
         except Forbidden:
-            self.unseen.add(
-                f"{kind} in {scope}" if scope else f"{kind} in all namespaces" if kind.namespaced else str(kind)
-            )
+            where = f" in {scope or 'all namespaces'}" if kind.namespaced else ""
+            self.unseen.add(f"{kind}{where}")
             items = [obj for obj in self._assumed if kind.describes(obj) and scope in ("", key_of(obj).namespace)]
         return StaticView(self.cluster_info, items)
 
@@ -99,7 +95,7 @@ class LiveView(View):
         self._proposed = proposed or StaticView(self.cluster_info, ())
 
     def serves(self, kind: AnyKind) -> bool:
-        return self._snapshot.serves(kind)
+        return kind.plural in self._snapshot.plurals[kind.api_version]
 
     def lookup(self, kind: Kind[T], index: str, value: str) -> Sequence[T]:
         namespace, _, name = value.rpartition("/")

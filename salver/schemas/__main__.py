@@ -3,13 +3,8 @@
 from salver import manifests
 from salver.schemas.generated import generated_files
 
-
-def main() -> None:
+if __name__ == "__main__":
     for name, text in generated_files().items():
         path = manifests.root() / name
         path.parent.mkdir(exist_ok=True)
         path.write_text(text, encoding="utf-8")
-
-
-if __name__ == "__main__":
-    main()

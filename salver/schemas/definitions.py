@@ -63,10 +63,8 @@ class Definitions:
             return {"type": "string", "enum": [member.value for member in annotation]}
         name = annotation.__name__
         if name not in self.schemas:
-            own = (
-                self._typed_dict if is_typeddict(annotation) else self._own if issubclass(annotation, Struct) else None
-            )
-            self.schemas[name] = (own or self._core)(annotation)
+            own = self._own if issubclass(annotation, Struct) else self._core
+            self.schemas[name] = self._typed_dict(annotation) if is_typeddict(annotation) else own(annotation)
         return {"$ref": f"#/definitions/{name}"}
 
     def _own(self, struct: type[Struct], skip: Container[str] = ()) -> Manifest:
@@ -86,9 +84,8 @@ class Definitions:
     def _typed_dict(self, shape: Any) -> Manifest:
         hints, docstrings = get_type_hints(shape, include_extras=True), _attribute_docstrings(shape)
         properties = {name: _described(self._of(hint), docstrings.get(name)) for name, hint in hints.items()}
-        return _described(
-            _object(properties, [name for name in hints if name in shape.__required_keys__]), shape.__doc__
-        )
+        required = [name for name in hints if name in shape.__required_keys__]
+        return _described(_object(properties, required), shape.__doc__)
 
     def _marked_core(self, marker: Core) -> Manifest:
         if marker.type_name == "Quantity":
@@ -111,9 +108,8 @@ class Definitions:
             properties[name] = schema | KEYWORDS.get(type_name, {}).get(name, {})
             if field.is_required() and (type_name, name) not in OPTIONAL_FIELDS:
                 required.append(name)
-        return _object(properties, required) | (
-            {"x-kubernetes-map-type": "atomic"} if type_name in ATOMIC_TYPES else {}
-        )
+        atomic = {"x-kubernetes-map-type": "atomic"} if type_name in ATOMIC_TYPES else {}
+        return _object(properties, required) | atomic
 
     def _quantity(self) -> Manifest:
         self.schemas.setdefault("Quantity", dict(QUANTITY))

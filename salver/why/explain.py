@@ -26,14 +26,8 @@ _ROLLOUT_FAILURES = {
 def explain(facts: Facts) -> Chain:
     kind = facts.resource["kind"]
     links_of = {INFERENCE_SERVICE.name: _service, INFERENCE_GRAPH.name: _graph, TRAINED_MODEL.name: _model}
-    chain = Chain(
-        kind,
-        facts.namespace,
-        facts.name,
-        facts.is_ready,
-        tuple(_skip_after_first_broken(links_of.get(kind, _other_parent)(facts))),
-        tuple(facts.unseen),
-    )
+    links = tuple(_skip_after_first_broken(links_of.get(kind, _other_parent)(facts)))
+    chain = Chain(kind, facts.namespace, facts.name, facts.is_ready, links, tuple(facts.unseen))
     if chain.ready or chain.culprit:
         return chain
     # Whatever the links above do not know or may not see, the manager has had its say on.

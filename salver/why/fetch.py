@@ -59,10 +59,8 @@ class _Reader:
 
     async def services(self, names: Sequence[str]) -> dict[str, Facts | None]:
         """Those that are not Ready are looked into, up to a few."""
-        try:
-            found = await asyncio.gather(*(self._client.get(INFERENCE_SERVICE, self._key(name)) for name in names))
-        except Forbidden:
-            self.unseen.add(INFERENCE_SERVICE.plural)
+        reads = (self._client.get(INFERENCE_SERVICE, Key(self._namespace, name)) for name in names)
+        if (found := await self._if_allowed(INFERENCE_SERVICE, asyncio.gather(*reads))) is None:
             return {}
         related = {name: Facts(service) if service else None for name, service in zip(names, found, strict=True)}
         unready = [facts for facts in related.values() if facts and not facts.is_ready][:_MOST_EXPLAINED_STEPS]
@@ -102,7 +100,8 @@ class _Reader:
         failing = [pod for pod in pods if any(each.must_finish and each.has_failed for each in containers_of(pod))]
         absent = {}
         for name in {pod["spec"].get("serviceAccountName") or "default" for pod in failing}:
-            account = await self._if_allowed(SERVICE_ACCOUNT, self._client.get(SERVICE_ACCOUNT, self._key(name)))
+            key = Key(self._namespace, name)
+            account = await self._if_allowed(SERVICE_ACCOUNT, self._client.get(SERVICE_ACCOUNT, key))
             listed = [each["name"] for each in (account or {}).get("secrets") or () if each.get("name")]
             absent[name] = [secret for secret in listed if await self._if_allowed(SECRET, self._lacks_secret(secret))]
         return absent
@@ -126,9 +125,6 @@ class _Reader:
         except Forbidden:
             self.unseen.add(kind.plural)
             return None
-
-    def _key(self, name: str) -> Key:
-        return Key(self._namespace, name)
 
 
 def _one_per_template(pods: Iterable[Pod]) -> list[Pod]:

@@ -21,9 +21,8 @@ def controller_link(facts: Facts) -> Link:
         evidence = [Evidence("Finalizers", ", ".join(facts.resource["metadata"].get("finalizers") or ()))]
         return waiting("controller", "It is being deleted.", evidence, _CHECK_MANAGER)
     if is_stopped(annotations_of(facts.resource)):
-        command = (
-            f"kubectl annotate -n {facts.namespace} {facts.resource['kind'].lower()} {facts.name} {STOP_ANNOTATION}-"
-        )
+        target = f"{facts.resource['kind'].lower()} {facts.name}"
+        command = f"kubectl annotate -n {facts.namespace} {target} {STOP_ANNOTATION}-"
         return broken("controller", f"It is stopped by the annotation {STOP_ANNOTATION}.", fix=f"Run `{command}`.")
     if not facts.status.get("conditions"):
         return waiting("controller", "The manager has not reported on it.", fix=_CHECK_MANAGER)

@@ -63,16 +63,15 @@ class Gateway:
         self._stale.set()
         await self._next_load.wait()
 
-    async def set_serving(self, uid: str, ports: Mapping[int, int] | None) -> bool:
-        """Send requests to a pod or, with no ports, stop. Returns once that is so, and says whether it is a change."""
+    async def set_serving(self, uid: str, ports: Mapping[int, int] | None) -> None:
+        """Send requests to a pod or, with no ports, stop. Returns once that is so."""
         if self._serving.get(uid) == ports:
-            return False
+            return
         if ports is None:
             del self._serving[uid]
         else:
             self._serving[uid] = ports
         await self.settle()
-        return True
 
     def resolve(self, host: str, port: int, namespace: str) -> str | None:
         """The address that stands for a Service's name and port, or None if the name is not a Service's."""

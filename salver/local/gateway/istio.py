@@ -15,11 +15,6 @@ def istio_crds() -> list[Manifest]:
     return [_crd(VIRTUAL_SERVICE, "vs", columns), _crd(ISTIO_GATEWAY, "gw", [])]
 
 
-def istio_gateway() -> Manifest:
-    server = {"hosts": ["*"], "port": {"name": "http", "number": 80, "protocol": "HTTP"}}
-    return ISTIO_GATEWAY.manifest(GATEWAY_KEY._asdict(), spec={"servers": [server]})
-
-
 def _crd(kind: AnyKind, short_name: str, columns: list[Manifest]) -> Manifest:
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {

@@ -54,7 +54,7 @@ class _Routing:
         self._router(f"alias-{port}", MESH, [authority_rule(f"{LOOPBACK}:{port}")], "mesh", [rename])
 
     def add_service(self, key: Key) -> None:
-        for port in self._backends.services[key]["spec"].get("ports", ()):
+        for port in self._backends.spec_of(key).get("ports", ()):
             backend = self._backend(key, port["port"], timeout=0)
             self._router(backend, MESH, [service_rule(key), port_rule(port["port"])], backend, [])
 

@@ -18,7 +18,7 @@ from salver.local.node.images import Image, image_of
 from salver.local.node.launch import Launch, Sandbox, prepare_launch
 from salver.local.node.logs import Log
 from salver.local.node.probes import Prober
-from salver.local.processes import signal_group, spawn, terminate
+from salver.local.processes import signal_group, terminate
 from serving.kube.objects import Manifest, format_time
 from serving.kube.rates import doubling
 from serving.kube.shapes import Pod, RestartPolicy
@@ -127,7 +127,7 @@ class Container:
         started_at = timestamp()
         output = await log.open()
         try:
-            process = await spawn(launch.located(launch.command), env=launch.env, cwd=launch.cwd, output=output)
+            process = await launch.spawn(launch.command, output)
         except (OSError, ValueError) as error:
             message = f"cannot run {launch.command[0]} on this machine: {error}"
             return {"exitCode": 128, "reason": "StartError", "message": message, "finishedAt": timestamp()}

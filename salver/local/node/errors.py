@@ -9,7 +9,3 @@ class CannotStart(Exception):
 
 class CannotPull(CannotStart):
     reason = "ErrImagePull"
-
-
-class CannotMount(CannotStart):
-    reason = "FailedMount"

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from asyncio.subprocess import Process
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from salver.local.node.sources import Lookup
 from salver.local.node.variables import expand, variables_of
 from salver.local.node.volumes import Volumes
 from salver.local.ports import LOOPBACK
+from salver.local.processes import spawn
 from serving.kube.objects import Manifest
 from serving.kube.shapes import Pod
 
@@ -49,10 +51,10 @@ class Launch:
     remap: Remap
     termination_log: Path
 
-    def located(self, command: Sequence[str]) -> list[str]:
-        """With its program found on the container's PATH, not on the node's."""
+    async def spawn(self, command: Sequence[str], output: int) -> Process:
+        """The program is found on the container's PATH, not on the node's."""
         program = str(self.cwd / command[0]) if "/" in command[0] else shutil.which(command[0], path=self.env["PATH"])
-        return [program or command[0], *command[1:]]
+        return await spawn([program or command[0], *command[1:]], env=self.env, cwd=self.cwd, output=output)
 
 
 def prepare_launch(container: Manifest, pod: Pod, image: Image, python: Path, sandbox: Sandbox) -> Launch:
@@ -72,9 +74,8 @@ def prepare_launch(container: Manifest, pod: Pod, image: Image, python: Path, sa
     env = {name: (remap if name in literal else as_data).value(value, name) for name, value in variables.items()}
 
     first_port = next((port["containerPort"] for port in container.get("ports", ())), 8080)
-    env = (
-        _machine(python, scratch) | {"HOSTNAME": pod["metadata"]["name"], "PORT": str(sandbox.ports[first_port])} | env
-    )
+    own = {"HOSTNAME": pod["metadata"]["name"], "PORT": str(sandbox.ports[first_port])}
+    env = _machine(python, scratch) | own | env
     env |= {"SALVER_BIND_ADDRESS": LOOPBACK, "SALVER_TERMINATION_LOG": str(termination_log)}
     if container.get("command") or not image.requirements.is_salver:
         env["SALVER_LOCAL_PORTS"] = " ".join(f"{port}={real}" for port, real in sandbox.ports.items())

@@ -10,10 +10,10 @@ from salver.local.gateway.gateway import Gateway
 from salver.local.node.capacity import DEFAULT_CAPACITY, NODE_KEY
 from salver.local.node.container import Container, timestamp
 from salver.local.node.environments import Requirements, provide
-from salver.local.node.memory import memory_by_session
 from salver.local.node.pod import NodeContext, PodWorker
 from salver.local.node.volumes import CLAIM, PERSISTENT_VOLUME
 from salver.local.ports import LOOPBACK
+from salver.local.processes import memory_by_session
 from serving.kube.cluster import Cluster
 from serving.kube.errors import AlreadyExists, Conflict, KubeError
 from serving.kube.kinds import CONFIG_MAP, NODE, POD, SECRET
@@ -116,9 +116,7 @@ class Node:
             await pod.run()
         except Exception:
             log.exception("Giving up on pod %s", key_of(pod.manifest))
-            self._cluster.events.record(
-                pod.manifest, "Warning", "Failed", "The node failed; see its log", component="kubelet"
-            )
+            pod.record("Warning", "Failed", "The node failed; see its log")
             await self._context.gateway.set_serving(uid, None)
             await self._remove(pod.manifest)
         del self._pods[uid]
@@ -126,15 +124,14 @@ class Node:
             await self._remove(pod.manifest)
 
     async def _remove(self, manifest: Pod) -> None:
+        key, uid = key_of(manifest), manifest["metadata"]["uid"]
         while True:
             try:
                 with contextlib.suppress(Conflict):
-                    await self._cluster.client.delete(
-                        POD, key_of(manifest), uid=manifest["metadata"]["uid"], grace_seconds=0
-                    )
+                    await self._cluster.client.delete(POD, key, uid=uid, grace_seconds=0)
                 return
             except KubeError as error:
-                log.warning("Cannot remove pod %s yet: %s", key_of(manifest), error)
+                log.warning("Cannot remove pod %s yet: %s", key, error)
                 await asyncio.sleep(1)
 
     def _refresh_volumes(self, old: Manifest | None, new: Manifest | None) -> None:

@@ -14,7 +14,7 @@ from salver.local.forwarding import forward
 from salver.local.gateway.gateway import Gateway
 from salver.local.node.container import Container, PodContext, timestamp
 from salver.local.node.environments import PYTHON_ANNOTATION, Requirements
-from salver.local.node.errors import CannotMount, CannotPull
+from salver.local.node.errors import CannotPull
 from salver.local.node.images import Image, image_of
 from salver.local.node.launch import Sandbox
 from salver.local.node.network import address_of, ports_of
@@ -68,7 +68,7 @@ class PodWorker:
             lambda host, port: node.gateway.resolve(host, port, key.namespace),
         )
         context = PodContext(
-            self._sandbox, self._with_address, self._pull, lambda: self._grace, self._changed.set, self._record
+            self._sandbox, self._with_address, self._pull, lambda: self._grace, self._changed.set, self.record
         )
         policy = manifest["spec"]["restartPolicy"]
         self._inits = [
@@ -94,15 +94,12 @@ class PodWorker:
     def refresh_volumes(self) -> None:
         if self._terminating.is_set():
             return
-        try:
-            self._sandbox.volumes.refresh(self._with_address())
-        except CannotMount as error:
-            if str(error) != self._mount_failure:
-                self._record("Warning", error.reason, str(error))
-            self._mount_failure = str(error)
-        else:
-            self._mount_failure = ""
+        failure = self._sandbox.volumes.refresh(self._with_address())
+        if not failure:
             self._mounted.set()
+        elif failure != self._mount_failure:
+            self.record("Warning", "FailedMount", failure)
+        self._mount_failure = failure
         self._changed.set()
 
     async def run(self) -> None:
@@ -153,12 +150,11 @@ class PodWorker:
             return False  # The container finds that out for itself, and reports it.
 
     async def _pull(self, spec: Manifest, image: Image) -> Path:
-        own = (
-            annotations_of(self.manifest).get(PYTHON_ANNOTATION) if image.loads_models or spec.get("command") else None
-        )
+        runs_users_code = image.loads_models or spec.get("command")
+        own = annotations_of(self.manifest).get(PYTHON_ANNOTATION) if runs_users_code else None
         providing = asyncio.ensure_future(self._node.provide(image.requirements, own))
         if not (await asyncio.wait([providing], timeout=2))[0]:
-            self._record("Normal", "Pulling", f'Installing the Python packages that stand in for "{spec["image"]}"')
+            self.record("Normal", "Pulling", f'Installing the Python packages that stand in for "{spec["image"]}"')
         return await asyncio.shield(providing)
 
     async def _expose(self, port: int) -> None:
@@ -166,7 +162,7 @@ class PodWorker:
         try:
             listener = socket.create_server((self._sandbox.ip, port))
         except OSError as error:
-            self._record("Warning", "FailedPort", f"Port {port} answers only through Services: {error.strerror}")
+            self.record("Warning", "FailedPort", f"Port {port} answers only through Services: {error.strerror}")
         else:
             with listener:
                 await forward(listener, self._sandbox.ports[port])
@@ -209,5 +205,5 @@ class PodWorker:
     def _with_address(self) -> Pod:
         return self.manifest | {"status": {"podIP": self._sandbox.ip, "hostIP": LOOPBACK}}
 
-    def _record(self, type_: Literal["Normal", "Warning"], reason: str, message: str) -> None:
+    def record(self, type_: Literal["Normal", "Warning"], reason: str, message: str) -> None:
         self._node.cluster.events.record(self.manifest, type_, reason, message, component="kubelet")

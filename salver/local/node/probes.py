@@ -11,7 +11,7 @@ import aiohttp
 from salver.local.gateway.backends import container_port
 from salver.local.node.launch import Launch
 from salver.local.ports import LOOPBACK
-from salver.local.processes import spawn, terminate
+from salver.local.processes import terminate
 from serving.kube.objects import Manifest
 from serving.kube.shapes import Pod
 
@@ -74,10 +74,7 @@ class Prober:
             return str(error)
 
     async def _execute(self, command: list[str]) -> str | None:
-        launch = self.launch
-        process = await spawn(
-            launch.located(launch.remap.arguments(command)), env=launch.env, cwd=launch.cwd, output=DEVNULL
-        )
+        process = await self.launch.spawn(self.launch.remap.arguments(command), DEVNULL)
         try:
             return f"{command[0]} exited with code {code}" if (code := await process.wait()) else None
         finally:
@@ -95,9 +92,8 @@ class Prober:
         if not (get := action.get("httpGet")):
             return None
 
-        headers = {"User-Agent": "kube-probe/1.34"} | {
-            each["name"]: each["value"] for each in get.get("httpHeaders", ())
-        }
+        headers = {"User-Agent": "kube-probe/1.34"}
+        headers |= {each["name"]: each["value"] for each in get.get("httpHeaders", ())}
         url = f"{get['scheme'].lower()}://{LOOPBACK}:{port}/{get.get('path', '').removeprefix('/')}"
         async with (
             aiohttp.ClientSession() as session,

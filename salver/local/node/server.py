@@ -61,8 +61,6 @@ def node_application(node: Node) -> web.Application:
 def _since(request: web.Request) -> bytes:
     if "sinceTime" in request.query:
         return stamp(datetime.datetime.fromisoformat(request.query["sinceTime"]))
-    if "sinceSeconds" in request.query:
-        return stamp(
-            datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=int(request.query["sinceSeconds"]))
-        )
+    if seconds := request.query.get("sinceSeconds"):
+        return stamp(datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=int(seconds)))
     return b""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from configmap.quantity import parse_quantity
 from salver.local.node.errors import CannotStart
-from serving.kube.kinds import CONFIG_MAP, SECRET
+from serving.kube.kinds import SECRET
 from serving.kube.objects import AnyKind, AnyObject, Key, Manifest
 
 Lookup = Callable[[AnyKind, Key], Manifest | None]
@@ -22,11 +22,9 @@ def contents_of(kind: AnyKind, reference: Manifest, namespace: str, lookup: Look
         if reference.get("optional"):
             return {}
         raise CannotStart(f'{kind.name.lower()} "{name}" not found')
-    encoded = found.get("data" if kind == SECRET else "binaryData") or {}
-    plain = (found.get("data") or {}) if kind == CONFIG_MAP else {}
-    return {key: value.encode() for key, value in plain.items()} | {
-        key: base64.b64decode(value or "") for key, value in encoded.items()
-    }
+    plain, encoded = ({}, found.get("data")) if kind == SECRET else (found.get("data") or {}, found.get("binaryData"))
+    decoded = {key: base64.b64decode(value or "") for key, value in (encoded or {}).items()}
+    return {key: value.encode() for key, value in plain.items()} | decoded
 
 
 def field_value(selector: Manifest, pod: AnyObject, container: Manifest | None = None) -> str:
@@ -42,6 +40,6 @@ def field_value(selector: Manifest, pod: AnyObject, container: Manifest | None =
         return str(pod["metadata"].get(subscript[1], {}).get(subscript[2], ""))
     section, name = path.split(".")
     value = pod.get(section, {}).get(name.replace("IPs", "IP"), "")
-    return (
-        "\n".join(f'{key}="{each}"' for key, each in sorted(value.items())) if isinstance(value, dict) else str(value)
-    )
+    if isinstance(value, dict):
+        return "\n".join(f'{key}="{each}"' for key, each in sorted(value.items()))
+    return str(value)

@@ -12,26 +12,21 @@ def pod_status(pod: Pod, ip: str, inits: Sequence[Manifest], mains: Sequence[Man
     sidecars = {each["name"] for each in pod["spec"].get("initContainers", ()) if each.get("restartPolicy") == "Always"}
     inits = [each if each["name"] in sidecars else each | {"ready": _exit_code(each) == 0} for each in inits]
     begun = any(each["state"].get("waiting", {}).get("reason") != "ContainerCreating" for each in mains)
-    pending = (
-        []
-        if begun
-        else [each["name"] for each in inits if not each["started" if each["name"] in sidecars else "ready"]]
-    )
+    holding = [each for each in inits if not each["started" if each["name"] in sidecars else "ready"]]
+    pending = [] if begun else [each["name"] for each in holding]
     if pending:
         mains = [each | {"state": {"waiting": {"reason": "PodInitializing"}}} for each in mains]
 
-    unready = [
-        each["name"] for each in (*inits, *mains) if not each["ready"] and (each in mains or each["name"] in sidecars)
-    ]
+    servers = [*(each for each in inits if each["name"] in sidecars), *mains]
+    unready = [each["name"] for each in servers if not each["ready"]]
     gates = [gate["conditionType"] for gate in pod["spec"].get("readinessGates", ())]
     closed = [gate for gate in gates if not true_condition(pod, gate)]
     containers_ready = _condition("ContainersNotReady", "containers with unready status", unready)
+    gates_passed = _condition("ReadinessGatesNotReady", "readiness gates not passed", closed)
     current = {
         "Initialized": _condition("ContainersNotInitialized", "containers with incomplete status", pending),
         "ContainersReady": containers_ready,
-        "Ready": containers_ready
-        if unready
-        else _condition("ReadinessGatesNotReady", "readiness gates not passed", closed),
+        "Ready": containers_ready if unready else gates_passed,
     }
     conditions = []
     for type_, condition in current.items():

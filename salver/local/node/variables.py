@@ -36,10 +36,8 @@ def variables_of(container: Manifest, pod: Pod, lookup: Lookup) -> dict[str, str
 def _value_from(source: Manifest, container: Manifest, pod: Pod, lookup: Lookup) -> str | None:
     if "fieldRef" in source or "resourceFieldRef" in source:
         return field_value(source, pod, container)
-    kind, reference = (
-        (SECRET, source["secretKeyRef"]) if "secretKeyRef" in source else (CONFIG_MAP, source["configMapKeyRef"])
-    )
-    namespace = key_of(pod).namespace
+    kind, field = (SECRET, "secretKeyRef") if "secretKeyRef" in source else (CONFIG_MAP, "configMapKeyRef")
+    reference, namespace = source[field], key_of(pod).namespace
     contents = contents_of(kind, reference, namespace, lookup).get(reference["key"])
     if contents is None and not reference.get("optional"):
         raise CannotStart(f"couldn't find key {reference['key']} in {kind.name} {namespace}/{reference['name']}")

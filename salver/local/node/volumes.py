@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from salver.local.node.errors import CannotMount, CannotStart
+from salver.local.node.errors import CannotStart
 from salver.local.node.sources import Lookup, contents_of, field_value
 from salver.local.node.variables import expand
 from serving.kube.kinds import CONFIG_MAP, SECRET
@@ -26,24 +26,22 @@ class Volumes:
         self._paths: dict[str, Path] = {}
         self._written: dict[str, dict[str, tuple[bytes, int]]] = {}
 
-    def refresh(self, pod: Pod) -> None:
-        """Create the volumes, or bring their files up to date. One that fails does not hold the others back."""
+    def refresh(self, pod: Pod) -> str:
+        """Create the volumes, or bring their files up to date. Returns what failed, which holds no other back."""
         failures = []
         for volume in pod["spec"].get("volumes", ()):
             try:
                 self._paths[volume["name"]] = self._set_up(volume, pod)
             except (CannotStart, OSError) as error:
                 failures.append(f'MountVolume.SetUp failed for volume "{volume["name"]}": {error}')
-        if failures:
-            raise CannotMount("; ".join(failures))
+        return "; ".join(failures)
 
     def mounts(self, container: Manifest, variables: Mapping[str, str]) -> dict[str, Path]:
         """For each mount path, the folder or file that stands for it."""
         mounts = {}
         for mount in container.get("volumeMounts", ()):
-            path = self._paths[mount["name"]] / (
-                mount.get("subPath") or expand(mount.get("subPathExpr", ""), variables)
-            )
+            below = mount.get("subPath") or expand(mount.get("subPathExpr", ""), variables)
+            path = self._paths[mount["name"]] / below
             if not path.exists():
                 path.mkdir(parents=True)
             mounts["/" + mount["mountPath"].strip("/")] = path
