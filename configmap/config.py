@@ -4,32 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, cast
 
-from configmap.decoding import CONFIG_MAP_NAME, ConfigError, S, Section, decode
+from configmap import pods, services
+from configmap.decoding import ConfigError, S, Section, decode
 from configmap.ingress import IngressConfig
-from configmap.pods import (
-    AgentConfig,
-    BatcherConfig,
-    CredentialsConfig,
-    LoggerConfig,
-    MetricsAggregatorConfig,
-    RouterConfig,
-    StorageInitializerConfig,
-)
 from configmap.salver import SalverConfig
-from configmap.services import (
-    ArtConfig,
-    AutoscalerConfig,
-    DeployConfig,
-    ExplainersConfig,
-    InferenceServiceConfig,
-    LocalModelConfig,
-    MultiNodeConfig,
-    OpenTelemetryCollectorConfig,
-    SecurityConfig,
-    ServiceConfig,
-)
-
-__all__ = ["CONFIG_MAP_NAME", "Config", "ConfigError", "load_config", "parse_config"]
 
 
 class _Key(Generic[S]):
@@ -53,23 +31,23 @@ class Config:
 
     sections: Mapping[str, Section | ConfigError]
 
-    deploy = _Key("deploy", DeployConfig)
+    deploy = _Key("deploy", services.DeployConfig)
     ingress = _Key("ingress", IngressConfig)
-    storage_initializer = _Key("storageInitializer", StorageInitializerConfig)
-    credentials = _Key("credentials", CredentialsConfig)
-    agent = _Key("agent", AgentConfig)
-    logger = _Key("logger", LoggerConfig)
-    batcher = _Key("batcher", BatcherConfig)
-    metrics_aggregator = _Key("metricsAggregator", MetricsAggregatorConfig)
-    router = _Key("router", RouterConfig)
-    explainers = _Key("explainers", ExplainersConfig)
-    inference_service = _Key("inferenceService", InferenceServiceConfig)
-    security = _Key("security", SecurityConfig)
-    service = _Key("service", ServiceConfig)
-    multi_node = _Key("multiNode", MultiNodeConfig)
-    autoscaler = _Key("autoscaler", AutoscalerConfig)
-    opentelemetry_collector = _Key("opentelemetryCollector", OpenTelemetryCollectorConfig)
-    local_model = _Key("localModel", LocalModelConfig)
+    storage_initializer = _Key("storageInitializer", pods.StorageInitializerConfig)
+    credentials = _Key("credentials", pods.CredentialsConfig)
+    agent = _Key("agent", pods.AgentConfig)
+    logger = _Key("logger", pods.LoggerConfig)
+    batcher = _Key("batcher", pods.BatcherConfig)
+    metrics_aggregator = _Key("metricsAggregator", pods.MetricsAggregatorConfig)
+    router = _Key("router", pods.RouterConfig)
+    explainers = _Key("explainers", services.ExplainersConfig)
+    inference_service = _Key("inferenceService", services.InferenceServiceConfig)
+    security = _Key("security", services.SecurityConfig)
+    service = _Key("service", services.ServiceConfig)
+    multi_node = _Key("multiNode", services.MultiNodeConfig)
+    autoscaler = _Key("autoscaler", services.AutoscalerConfig)
+    opentelemetry_collector = _Key("opentelemetryCollector", services.OpenTelemetryCollectorConfig)
+    local_model = _Key("localModel", services.LocalModelConfig)
     salver = _Key("salver", SalverConfig)
 
     def has(self, key: str) -> bool:
@@ -77,21 +55,13 @@ class Config:
         return key in self.sections
 
     @property
-    def art(self) -> ArtConfig:
+    def art(self) -> services.ArtConfig:
         """The ART explainer's settings: those under `inferenceService`, laid over those under `explainers`."""
         override = self.inference_service.explainers.art
         return self.explainers.art.model_copy(update=override.model_dump(exclude_unset=True))
 
 
 _KEYS: list[_Key[Any]] = [value for value in vars(Config).values() if isinstance(value, _Key)]
-
-
-def parse_config(data: Mapping[str, str]) -> Config:
-    """The configuration in a ConfigMap's `data`. Raises the ConfigError of the first bad key."""
-    config, errors = load_config(data)
-    if errors:
-        raise errors[0]
-    return config
 
 
 def load_config(data: Mapping[str, str], previous: Config | None = None) -> tuple[Config, list[ConfigError]]:

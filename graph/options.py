@@ -1,7 +1,9 @@
 """What a graph can ask of Salver's router beyond KServe's. Annotations carry it, so it works with KServe's CRD."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, TypeVar
 
 from configmap.duration import parse_duration
@@ -28,14 +30,6 @@ class PerStep(Generic[Value]):
         return self.named.get(step.name, self.named.get(step.service_name, self.default))
 
 
-def _step_timeouts(text: str) -> PerStep[float]:
-    return _per_step(text, _seconds, "a positive duration", "10s, slow-step=1m")
-
-
-def _step_retries(text: str) -> PerStep[int]:
-    return _per_step(text, _retries, f"a count from 0 to {MAX_RETRIES}", "1, flaky-step=3")
-
-
 def _switch(text: str) -> bool:
     if text not in ("true", "false", ""):
         raise ValueError(f'{text!r} is not a boolean; write "true" or "false"')
@@ -48,29 +42,27 @@ def _endpoint(text: str) -> str:
     return text
 
 
-def _per_step(entries: str, parse: Callable[[str], Value], expected: str, example: str) -> PerStep[Value]:
+def _per_step(
+    convert: Callable[[str], Value], is_valid: Callable[[Value], bool], expected: str, example: str, entries: str
+) -> PerStep[Value]:
     values: dict[str, Value] = {}
     for entry in filter(str.strip, entries.split(",")):
         name, _, text = (part.strip() for part in entry.rpartition("="))
         if name in values:
             raise ValueError(f"there are two values for {name or 'every step'}; remove one")
-        try:
-            values[name] = parse(text)
-        except ValueError:
-            raise ValueError(f'{text!r} is not {expected}; write it like "{example}"') from None
+        with suppress(ValueError):
+            values[name] = convert(text)
+        if name not in values or not is_valid(values[name]):
+            raise ValueError(f'{text!r} is not {expected}; write it like "{example}"')
     return PerStep(values.pop("", None), values)
 
 
-def _seconds(text: str) -> float:
-    if (seconds := parse_duration(text)) <= 0:
-        raise ValueError(text)
-    return seconds
-
-
-def _retries(text: str) -> int:
-    if not 0 <= (count := int(text)) <= MAX_RETRIES:
-        raise ValueError(text)
-    return count
+_step_timeouts = partial(
+    _per_step, parse_duration, lambda seconds: seconds > 0, "a positive duration", "10s, slow-step=1m"
+)
+_step_retries = partial(
+    _per_step, int, lambda count: 0 <= count <= MAX_RETRIES, f"a count from 0 to {MAX_RETRIES}", "1, flaky-step=3"
+)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from graph.endpoints import step_path
 from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.api.status import InferenceServiceStatus, ServingObject
-from serving.kube.objects import AnyObject, Key
+from serving.kube.objects import Key, is_ready
 from serving.plan.service import plan_service
 from serving.view import View
 
@@ -43,11 +43,12 @@ def step_urls(services: Services, view: View, *, runtime_decides: bool = False) 
 
 def steps_condition(services: Services) -> Condition:
     if missing := [name for name, service in services.items() if service is None]:
-        message = f"Waiting for {_naming(missing)} to be created in this namespace."
+        message = f"Waiting for {_list_services(missing)} to be created in this namespace."
         return Condition(STEPS_READY, "False", "ServiceNotFound", message)
-    if unready := [name for name, service in services.items() if service and not _is_usable(service)]:
-        message = f"Waiting for {_naming(unready)} to be Ready. `salver why {unready[0]}` gives the cause."
-        has_failed = any(_readiness(services[name] or {}) == "False" for name in unready)
+    found = {name: service for name, service in services.items() if service}
+    if unready := [name for name, service in found.items() if not (is_ready(service) and _address(service))]:
+        message = f"Waiting for {_list_services(unready)} to be Ready. `salver why {unready[0]}` gives the cause."
+        has_failed = any(Condition.of(found[name], "Ready").status == "False" for name in unready)
         return Condition(STEPS_READY, "False" if has_failed else "Unknown", "ServiceNotReady", message)
     return Condition(STEPS_READY, "True")
 
@@ -56,15 +57,7 @@ def _address(service: ServingObject) -> str:
     return ((service.get("status") or {}).get("address") or {}).get("url") or ""
 
 
-def _is_usable(service: ServingObject) -> bool:
-    return bool(_address(service)) and _readiness(service) == "True"
-
-
-def _readiness(service: AnyObject) -> str:
-    return Condition.of(service, "Ready").status
-
-
-def _naming(names: Iterable[str]) -> str:
+def _list_services(names: Iterable[str]) -> str:
     first, *others = names
     if not others:
         return f"InferenceService {first}"

@@ -166,7 +166,7 @@ def _field_problems(path: str, step: Step, node: Node, index: int) -> Iterator[P
 def _path_problems(path: str, text: str, lint: Callable[[str], list[str]]) -> Iterator[Problem]:
     shown = repr(text if len(text) <= 80 else f"{text[:77]}...")
     try:
-        yield from (Problem(path, f"{shown} {doubt}", warning=True) for doubt in lint(text))
+        yield from (Problem(path, f"{shown} {warning}", warning=True) for warning in lint(text))
     except PathError as error:
         yield Problem(path, f"{shown} does not parse: {error}")
 

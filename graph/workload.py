@@ -38,10 +38,9 @@ def router_workload(graph: InferenceGraph, argument: str, options: RouterOptions
 
 def deployed_argument(workload: AnyObject | None) -> str | None:
     """The `--graph-json` of a live Deployment or Knative Service."""
-    containers = (workload or {}).get("spec", {}).get("template", {}).get("spec", {}).get("containers") or [{}]
-    match containers[0].get("args"):
-        case [flag, str(argument)] if flag == GRAPH_FLAG:
-            return argument
+    match workload:
+        case {"spec": {"template": {"spec": {"containers": [{"args": [flag, str(argument)]}, *_]}}}}:
+            return argument if flag == GRAPH_FLAG else None
     return None
 
 

@@ -161,9 +161,7 @@ def parse(options: type[T], arguments: Sequence[str], *, ignore_positional: bool
     return options(**values)
 
 
-def parse_or_exit(
-    options: type[T], arguments: Sequence[str], *, program: str, ignore_positional: bool = False, status: int = 2
-) -> T:
+def parse_or_exit(options: type[T], arguments: Sequence[str], *, program: str, ignore_positional: bool = False) -> T:
     """As `parse`, but print the help or the error and end the process."""
     try:
         return parse(options, arguments, ignore_positional=ignore_positional)
@@ -172,7 +170,7 @@ def parse_or_exit(
         sys.exit(0)
     except FlagError as error:
         print(f"{program}: {error}\nRun `{program} --help` for the flags.", file=sys.stderr)
-        sys.exit(status)
+        sys.exit(2)
 
 
 def usage(options: Any, program: str) -> str:

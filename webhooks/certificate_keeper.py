@@ -67,7 +67,7 @@ class CertificateKeeper:
         for cache, obj in configurations:
             ours = self._hooks(obj)
             if any(hook["clientConfig"].get("caBundle") != bundle for hook in ours):
-                hooks = [_trusting(hook, bundle) if hook in ours else hook for hook in obj["webhooks"]]
+                hooks = [_with_ca_bundle(hook, bundle) if hook in ours else hook for hook in obj["webhooks"]]
                 cache.written(await self._client.replace(cache.kind, obj | {"webhooks": hooks}))
                 log.info("Put the authority into the %s %s", cache.kind.name, obj["metadata"]["name"])
         if data["tls.crt"] != self._serving.pem:
@@ -107,5 +107,5 @@ class CertificateKeeper:
             self._due.set()
 
 
-def _trusting(hook: Manifest, bundle: str) -> Manifest:
+def _with_ca_bundle(hook: Manifest, bundle: str) -> Manifest:
     return hook | {"clientConfig": hook["clientConfig"] | {"caBundle": bundle}}

@@ -48,21 +48,18 @@ class AdmissionServer:
         return response
 
     async def _respond(self, request: web.Request) -> web.Response:
-        too_large = f"an AdmissionReview may be up to {MAX_BODY} bytes\n"
         if request.content_type != "application/json":
             return web.Response(status=415, text="Content-Type must be application/json\n")
-        if (request.content_length or 0) > MAX_BODY:
-            return web.Response(status=413, text=too_large)
         try:
             review = Review.decode(await request.read())
         except web.HTTPRequestEntityTooLarge:
-            return web.Response(status=413, text=too_large)
+            return web.Response(status=413, text=f"an AdmissionReview may be up to {MAX_BODY} bytes\n")
         except BadReview as error:
             return web.Response(status=400, text=f"{error}\n")
-        answer = await self._judge(request.path, review)
+        answer = await self._admit(request.path, review)
         return web.Response(body=review.answer(answer), content_type="application/json")
 
-    async def _judge(self, path: str, review: Review) -> Response:
+    async def _admit(self, path: str, review: Review) -> Response:
         sent = review.request
         if sent.object is None:  # A delete has no object to judge.
             return allow()

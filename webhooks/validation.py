@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from serving.api.problems import errors_in, parse_problems, warnings_in
+from serving.api.problems import errors_in, parse_problems
 from serving.context import Context
 from serving.kube.objects import is_terminating
 from serving.plan.resource_kind import ResourceKind
@@ -22,7 +22,7 @@ def validator(record: ResourceKind[Any], context: Context) -> Handler:
             problems = record.problems(request.object, request.old_object, context.config.current, peers)
         except ValidationError as error:
             return deny(parse_problems(error))
-        errors, warnings = errors_in(problems), warnings_in(problems)
+        errors, warnings = errors_in(problems), [str(problem) for problem in problems if problem.warning]
         return deny(errors, warnings) if errors else allow(warnings)
 
     return validate

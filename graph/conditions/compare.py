@@ -38,7 +38,7 @@ def comparison(name: str, value: str) -> Check:
 
     ordering = _ORDERINGS.get(name)
     matches = glob(value)
-    number = as_number(value) or 0.0
+    number = float(value) if _NUMBER.fullmatch(value) else 0.0
 
     def check(field: Json | None) -> bool:
         if field is None or field.kind in (OBJECT, ARRAY, NULL):
@@ -50,10 +50,6 @@ def comparison(name: str, value: str) -> Check:
         return ordering is not None and ordering(float(field.encode()), number)
 
     return check
-
-
-def as_number(value: str) -> float | None:
-    return float(value) if _NUMBER.fullmatch(value) else None
 
 
 def glob(pattern: str) -> Callable[[str], bool]:

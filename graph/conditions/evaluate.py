@@ -2,37 +2,23 @@
 
 from collections.abc import Callable
 
+from graph.conditions import syntax
 from graph.conditions.compare import comparison, glob
 from graph.conditions.modifiers import MODIFIERS
-from graph.conditions.syntax import (
-    Constant,
-    Count,
-    Each,
-    First,
-    Key,
-    Modifier,
-    NewArray,
-    NewObject,
-    Part,
-    Path,
-    Query,
-    Test,
-    Wildcard,
-)
 from graph.conditions.values import ARRAY, OBJECT, Json, new_array, new_object, wrap
 
 Finder = Callable[[Json], Json | None]
 """What a path finds in a document. As a condition, a path holds if that is anything, even `false` or `null`."""
 
 
-def compile_path(path: Path) -> Finder:
+def compile_path(path: syntax.Path) -> Finder:
     if not path:
         return MODIFIERS["this"]
     match path:
-        case (Wildcard() as wildcard, *after):
+        case (syntax.Wildcard() as wildcard, *after):
             return _wildcard(wildcard, compile_path(tuple(after)))
-        case (NewArray(((Modifier("this"),),)), First(query), *after):
-            head = _provided(_query(query))
+        case (syntax.NewArray(((syntax.Modifier("this"),),)), syntax.First(query), *after):
+            head = _only_if(_query(query))
         case (part, *after):
             head = _part(part)
     if not after:
@@ -41,30 +27,30 @@ def compile_path(path: Path) -> Finder:
     return lambda value: (found := head(value)) and rest(found)
 
 
-def _provided(passes: Callable[[Json], bool]) -> Finder:
+def _only_if(passes: Callable[[Json], bool]) -> Finder:
     """`[@this].#(query)`, the usual test of a top-level field, without building the array."""
     return lambda value: value if passes(value) else None
 
 
-def _part(part: Part) -> Finder:
+def _part(part: syntax.Part) -> Finder:
     match part:
-        case Key(name):
+        case syntax.Key(name):
             return _key(name)
-        case Count():
+        case syntax.Count():
             return lambda value: Json(b"%d" % len(value.elements())) if value.kind == ARRAY else value.member("#")
-        case First(query):
+        case syntax.First(query):
             passes = _query(query)
             return lambda value: next(filter(passes, map(wrap, value.elements())), None)
-        case Each(selection, path):
+        case syntax.Each(selection, path):
             return _each(_query(selection) if selection else None, compile_path(path))
-        case Modifier(name):
+        case syntax.Modifier(name):
             return MODIFIERS[name]
-        case Constant(json):
+        case syntax.Constant(json):
             return lambda _: Json(json)
-        case NewArray(items):
+        case syntax.NewArray(items):
             finders = [compile_path(item) for item in items]
             return lambda value: new_array([found for find in finders if (found := find(value))])
-        case NewObject(members):
+        case syntax.NewObject(members):
             named = [(name, compile_path(member)) for name, member in members]
             return lambda value: new_object({name: found for name, find in named if (found := find(value))})
     raise AssertionError(part)
@@ -82,7 +68,7 @@ def _key(name: str) -> Finder:
     return find
 
 
-def _wildcard(part: Wildcard, rest: Finder) -> Finder:
+def _wildcard(part: syntax.Wildcard, rest: Finder) -> Finder:
     matches = glob(part.pattern)
 
     def find(value: Json) -> Json | None:
@@ -101,14 +87,14 @@ def _each(passes: Callable[[Json], bool] | None, find: Finder) -> Finder:
     return each
 
 
-def _query(query: Query) -> Callable[[Json], bool]:
+def _query(query: syntax.Query) -> Callable[[Json], bool]:
     alternatives = [[_test(test) for test in tests] for tests in query]
     if len(alternatives) == len(alternatives[0]) == 1:
         return alternatives[0][0]
     return lambda element: any(all(test(element) for test in tests) for tests in alternatives)
 
 
-def _test(test: Test) -> Callable[[Json], bool]:
+def _test(test: syntax.Test) -> Callable[[Json], bool]:
     check, find = comparison(test.operator, test.value), compile_path(test.path)
     if not test.path:
         return lambda element: check(None if element.kind in (OBJECT, ARRAY) else element)

@@ -19,7 +19,7 @@ def condition_warnings(text: str) -> list[str]:
         last, Modifier
     ):
         return [f"is always true, because it builds a value, which exists; a test is written like {_EXAMPLE}"]
-    warnings = list(dict.fromkeys(_doubts(path)))
+    warnings = list(dict.fromkeys(_path_warnings(path)))
     if isinstance(last, Each) and last.query:
         warnings.append("is always true for an array, even if nothing matches; remove the # after the query")
     return warnings
@@ -34,7 +34,7 @@ def data_warnings(text: str) -> list[str]:
     return []
 
 
-def _doubts(path: Path) -> Iterator[str]:
+def _path_warnings(path: Path) -> Iterator[str]:
     for part in path:
         if _looks_like_comparison(part):
             yield f"looks for a key that has an operator in its name; a comparison is written like {_EXAMPLE}"

@@ -7,22 +7,8 @@ import json
 import re
 from collections.abc import Iterator
 
+from graph.conditions import syntax
 from graph.conditions.modifiers import MODIFIERS
-from graph.conditions.syntax import (
-    Constant,
-    Count,
-    Each,
-    First,
-    Key,
-    Modifier,
-    NewArray,
-    NewObject,
-    Part,
-    Path,
-    Query,
-    Test,
-    Wildcard,
-)
 from graph.conditions.values import parse_json
 
 MAX_LENGTH = 4096
@@ -39,7 +25,7 @@ class PathError(ValueError):
     """The text is not a path. The message says why, without repeating it all."""
 
 
-def parse_path(text: str) -> Path:
+def parse_path(text: str) -> syntax.Path:
     if not text:
         raise PathError("the path is empty")
     if len(text) > MAX_LENGTH:
@@ -49,68 +35,70 @@ def parse_path(text: str) -> Path:
     return _path(text)
 
 
-def _path(text: str) -> Path:
+def _path(text: str) -> syntax.Path:
     return tuple(part for stage in _split(text, "|") for part in _stage(_split(stage, ".")))
 
 
-def _stage(words: list[str]) -> Path:
+def _stage(words: list[str]) -> syntax.Path:
     """Up to a `|`, whatever follows a part that lists elements applies to each of them."""
     if not words:
         return ()
     word, *rest = words
     if word == "#":
-        return (Each(None, _stage(rest)),) if rest else (Count(),)
+        return (syntax.Each(None, _stage(rest)),) if rest else (syntax.Count(),)
     if word.startswith(("#(", "#[")):
         inside, after = _enclosed(word[1:])
         if after == "#":
-            return (Each(_query(inside), _stage(rest)),)
+            return (syntax.Each(_query(inside), _stage(rest)),)
         _expect_end(after)
-        return (First(_query(inside)), *_stage(rest))
+        return (syntax.First(_query(inside)), *_stage(rest))
     return (_part(word), *_stage(rest))
 
 
-def _part(word: str) -> Part:
+def _part(word: str) -> syntax.Part:
     if word.startswith(("[", "{")):
         inside, after = _enclosed(word)
         _expect_end(after)
         items = _split(inside, ",") if inside else []
-        return NewArray(tuple(map(_path, items))) if word[0] == "[" else NewObject(tuple(map(_member, items)))
+        if word[0] == "[":
+            return syntax.NewArray(tuple(map(_path, items)))
+        return syntax.NewObject(tuple(map(_member, items)))
     if word.startswith("!") and (constant := parse_json(word[1:].encode(errors="replace"))):
-        return Constant(constant.encode())
+        return syntax.Constant(constant.encode())
     if word.startswith("@"):
         name, colon, _ = word[1:].partition(":")
         if name in _UNSUPPORTED_MODIFIERS or (name in MODIFIERS and colon):
             raise PathError(f"the modifier {word[:40]!r} is not supported")
         if name in MODIFIERS:
-            return Modifier(name)
+            return syntax.Modifier(name)
     if re.search(r"[*?]", re.sub(r"\\.", "", word)):
-        return Wildcard(word)
-    return Key(re.sub(r"\\(.)", r"\1", word))
+        return syntax.Wildcard(word)
+    return syntax.Key(re.sub(r"\\(.)", r"\1", word))
 
 
-def _member(text: str) -> tuple[str, Path]:
+def _member(text: str) -> tuple[str, syntax.Path]:
     name, *rest = _split(text, ":")
     if rest:
         return _unquote(name), _path(":".join(rest))
     path = _path(text)
-    return (path[-1].name if isinstance(path[-1], Key) else "_"), path
+    return (path[-1].name if isinstance(path[-1], syntax.Key) else "_"), path
 
 
-def _query(text: str) -> Query:
+def _query(text: str) -> syntax.Query:
     return tuple(tuple(map(_test, _split(alternative, "&&"))) for alternative in _split(text, "||"))
 
 
-def _test(text: str) -> Test:
+def _test(text: str) -> syntax.Test:
     at = next((index for index in _top_level(text) if text[index] in "!=<>%"), len(text))
     path, rest = text[:at].strip(), text[at:]
     if not rest:
         if not path:
             raise PathError("a query, or one side of && or ||, is empty")
-        return Test(_path(path), "", "")
+        return syntax.Test(_path(path), "", "")
     if not (match := _OPERATOR.match(rest)):
         raise PathError("'!' is not an operator; use ==, !=, <, <=, >, >=, % or !%")
     operator = "==" if match[0] == "=" else match[0]
-    return Test(_path(path) if path else (), operator, _unquote(rest[match.end() :].strip()))
+    return syntax.Test(_path(path) if path else (), operator, _unquote(rest[match.end() :].strip()))
 
 
 def _unquote(text: str) -> str:

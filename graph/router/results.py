@@ -1,5 +1,6 @@
 """What passes between a graph's nodes: a request's shared state on the way down, and results on the way up."""
 
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import msgspec
@@ -11,21 +12,17 @@ from serving.http.outbound import Reply
 JSON_TYPE = b"application/json"
 
 
+@dataclass(slots=True)
 class Call:
     """One request's way through the graph."""
 
-    __slots__ = ("encoded_headers", "headers", "timings", "trace")
-
-    def __init__(
-        self, headers: Headers, encoded_headers: bytes, timings: list[bytes] | None = None, trace: Any = None
-    ) -> None:
-        self.headers = headers
-        """What every step is sent."""
-        self.encoded_headers = encoded_headers
-        self.timings = timings
-        """The entries of the Server-Timing header, if the graph asks for one."""
-        self.trace = trace
-        """The OpenTelemetry context, if spans are exported."""
+    headers: Headers
+    """What every step is sent."""
+    encoded_headers: bytes
+    timings: list[bytes] | None = None
+    """The entries of the Server-Timing header, if the graph asks for one."""
+    trace: Any = None
+    """The OpenTelemetry context, if spans are exported."""
 
 
 class Result:

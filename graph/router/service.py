@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+from contextlib import closing
 from time import monotonic
 
 from graph.router.mesh import Mesh
@@ -57,10 +58,8 @@ class Service:
             return Result(reply.status, reply.take(self._body_limit), content_type)
         if last and 200 <= reply.status < 300 and (content_type or b"").lower().startswith(_STREAM_TYPES):
             return Result(reply.status, b"", content_type, stream=reply)
-        try:
+        with closing(reply):
             return Result(reply.status, await reply.read(self._body_limit), content_type)
-        finally:
-            reply.close()
 
     async def _ask_mesh(self, mesh: Mesh) -> None:
         if await mesh.is_present():

@@ -1,14 +1,11 @@
 """OpenTelemetry spans. This module is imported only when an exporter is configured."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
+from opentelemetry.trace import SpanKind, StatusCode, Tracer, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from graph.router.headers import TRACE_CONTEXT
@@ -28,31 +25,21 @@ class Tracing:
         self._tracer = self._provider.get_tracer("salver.router")
 
     def around_graph(self, root: Runner) -> Runner:
-        return _Traced(root, self, "graph", SpanKind.SERVER, {})
+        return _Traced(root, self._tracer, "graph", SpanKind.SERVER, {})
 
     def around_step(self, runner: Runner, node: str, step: str, *, calls_service: bool) -> Runner:
         kind = SpanKind.CLIENT if calls_service else SpanKind.INTERNAL
-        return _Traced(runner, self, f"{node}/{step}", kind, {"salver.graph.node": node, "salver.graph.step": step})
+        attributes = {"salver.graph.node": node, "salver.graph.step": step}
+        return _Traced(runner, self._tracer, f"{node}/{step}", kind, attributes)
 
     def close(self) -> None:
         """Send the spans that are still queued."""
         self._provider.shutdown()
 
-    @contextmanager
-    def span(self, name: str, parent: Context, kind: SpanKind, attributes: dict[str, str]) -> Iterator[Span]:
-        span = self._tracer.start_span(name, parent, kind, attributes)
-        try:
-            yield span
-        except BaseException as error:
-            span.set_status(StatusCode.ERROR, str(error) or "cancelled")
-            raise
-        finally:
-            span.end()
-
 
 class _Traced:
-    def __init__(self, runner: Runner, tracing: Tracing, name: str, kind: SpanKind, attributes: dict[str, str]) -> None:
-        self._runner, self._tracing = runner, tracing
+    def __init__(self, runner: Runner, tracer: Tracer, name: str, kind: SpanKind, attributes: dict[str, str]) -> None:
+        self._runner, self._tracer = runner, tracer
         self._name, self._kind, self._attributes = name, kind, attributes
 
     async def run(self, call: Call, body: bytes, last: bool) -> Result:
@@ -60,12 +47,18 @@ class _Traced:
         if parent is None:
             received = {name.decode(): value.decode("latin-1") for name, value in call.headers if name in TRACE_CONTEXT}
             parent = _PROPAGATOR.extract(received)
-        with self._tracing.span(self._name, parent, self._kind, self._attributes) as span:
+        span = self._tracer.start_span(self._name, parent, self._kind, self._attributes)
+        try:
             result = await self._runner.run(_within(call, set_span_in_context(span, parent)), body, last)
             span.set_attribute("http.response.status_code", result.status)
             if result.status >= (500 if self._kind is SpanKind.SERVER else 400):
                 span.set_status(StatusCode.ERROR)
             return result
+        except BaseException as error:
+            span.set_status(StatusCode.ERROR, str(error) or "cancelled")
+            raise
+        finally:
+            span.end()
 
 
 def _within(call: Call, context: Context) -> Call:

@@ -106,7 +106,6 @@ class ObjectMeta(Struct):
     generate_name: str = ""
     namespace: str = ""
     uid: str = ""
-    resource_version: str = ""
     generation: int = 0
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None

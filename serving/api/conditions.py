@@ -48,13 +48,15 @@ class Condition:
         return replace(self, severity="Info")
 
 
+def worst(conditions: Iterable[Condition]) -> Condition:
+    """The first that is False, else the first that is Unknown, else the first."""
+    return min(conditions, key=lambda condition: ("False", "Unknown", "True").index(condition.status))
+
+
 def derive_ready(required: Iterable[Condition], type_: str = "Ready") -> Condition:
-    """True if all are. Otherwise the first False one, or failing that the first Unknown one, speaks for all."""
-    unmet = [condition for condition in required if not condition.is_true]
-    if not unmet:
-        return Condition(type_, "True")
-    worst = next((condition for condition in unmet if condition.status == "False"), unmet[0])
-    return Condition(type_, worst.status, worst.reason, worst.message)
+    """True if all are. Otherwise the worst speaks for all."""
+    cause = worst([Condition(type_, "True"), *required])
+    return Condition(type_, cause.status, cause.reason, cause.message)
 
 
 def stamp_conditions(

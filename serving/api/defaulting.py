@@ -50,7 +50,7 @@ def default_service(
     for canary in spec.get("canary", ()):
         _default_canary(canary["predictor"], spec["predictor"], replace_model=old is not None)
     for component in filter(None, (spec.get("transformer"), spec.get("explainer"))):
-        _default_companion(component, config)
+        _default_transformer_or_explainer(component, config)
     if not config.security.auto_mount_service_account_token:
         for type_ in incoming.components:
             spec[type_].setdefault("automountServiceAccountToken", False)
@@ -137,8 +137,7 @@ def _name_custom_server(predictor: Manifest) -> Manifest | None:
     return containers[0] if servers <= 1 else None
 
 
-def _default_companion(component: Manifest, config: Config) -> None:
-    """A transformer or an explainer."""
+def _default_transformer_or_explainer(component: Manifest, config: Config) -> None:
     art, containers = component.get("art"), component.get("containers")
     if bool(art) == bool(containers):
         return

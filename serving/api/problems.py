@@ -34,10 +34,6 @@ def errors_in(problems: Iterable[Problem]) -> list[Problem]:
     return [problem for problem in problems if not problem.warning]
 
 
-def warnings_in(problems: Iterable[Problem]) -> list[str]:
-    return [str(problem) for problem in problems if problem.warning]
-
-
 def introduced(problems: Iterable[Problem], stored: Iterable[Problem]) -> list[Problem]:
     """The problems of an update, with those that the stored object already had reduced to warnings.
 

@@ -67,7 +67,8 @@ class _ParentController:
                 if not await self._apply(parent, plan):
                     break
                 if self._parents.get(key) is parent and self._config.current is view.config:
-                    self.controller.caught_up(key)  # The next plan sees our own writes, so they need no further pass.
+                    # The next plan sees our own writes, so they need no further pass.
+                    self.controller.queue.caught_up(key)
                 plan = await run_fetching(lambda: self._kind.plan(parent, view))
         except _Refused as refused:
             await self._report_refusal(parent, plan, view, refused)

@@ -177,5 +177,16 @@ class Response:
         self.on_done = on_done
         self.takeover = takeover
 
+    def add_done_callback(self, callback: Callable[[], None]) -> None:
+        """Have `on_done` call this first."""
+        earlier = self.on_done
+
+        def on_done() -> None:
+            callback()
+            if earlier:
+                earlier()
+
+        self.on_done = on_done
+
 
 Handler = Callable[[Request], Awaitable[Response]]

@@ -65,7 +65,6 @@ class Unit:
 
 
 class Integration:
-    name: str
     children: tuple[AnyKind, ...] = ()
     """The kinds that it writes. They are watched from the start, so that leftovers can be pruned."""
 
@@ -79,6 +78,7 @@ class Integration:
 class Router(Integration, ABC, Generic[T]):
     """Carries requests from outside to Standard-mode Services."""
 
+    name: str
     can_split: bool = True
     routes_the_mesh: bool = False
     """Whether it also carries requests from inside the cluster."""

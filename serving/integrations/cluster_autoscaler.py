@@ -22,8 +22,6 @@ _POLL_SECONDS = (10, 120)
 
 
 class ClusterAutoscaler(Integration):
-    name = "cluster-autoscaler"
-
     def amend(self, unit: Unit, view: View) -> None:
         _report_unschedulable(unit, view)
         restart_deadline(unit, view.now)

@@ -20,6 +20,8 @@ DEFAULT_SCHEDULER = "default-scheduler"
 class GangScheduler(Integration, ABC):
     """Places a head and its workers all at once, or not at all. `children` is its kind of group, if it has one."""
 
+    name: str
+
     @abstractmethod
     def add_gang(self, gang: Gang, queue: str, view: View) -> None:
         """Hand the gang's pods to the scheduler, and add their group to the unit."""

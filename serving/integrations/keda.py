@@ -14,7 +14,6 @@ KEDA_PAUSE = "autoscaling.keda.sh/paused-replicas"
 
 
 class Keda(Integration):
-    name = "keda"
     children = (SCALED_OBJECT,)
 
     def amend(self, unit: Unit, view: View) -> None:

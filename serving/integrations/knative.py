@@ -57,7 +57,6 @@ _KIND_LABEL = "serving.kserve.io/kind"
 class Knative(Integration):
     """Where Standard mode has a Deployment, a Service and an autoscaler, Knative mode has one Knative Service."""
 
-    name = "knative"
     children = (KNATIVE_SERVICE,)
 
     def component(self, workload: Workload, view: View, traffic: list[TrafficTarget] | None = None) -> Manifest:

@@ -32,8 +32,6 @@ _POSITION_SECONDS = 15
 
 
 class Kueue(Integration):
-    name = "kueue"
-
     def amend(self, unit: Unit, view: View) -> None:
         if not (queue := queue_of(unit)):
             return

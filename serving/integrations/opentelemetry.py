@@ -14,7 +14,6 @@ _LABELS = {"namespace": "k8s.namespace.name", "deployment": "k8s.deployment.name
 
 
 class OpenTelemetry(Integration):
-    name = "opentelemetry"
     children = (COLLECTOR,)
 
     def amend(self, unit: Unit, view: View) -> None:

@@ -53,7 +53,6 @@ def consume_booking(pod: Manifest, requests: Iterable[Manifest]) -> None:
 
 
 class ProvisioningRequests(Integration):
-    name = "provisioning"
     children = (PROVISIONING_REQUEST, POD_TEMPLATE)
 
     def amend(self, unit: Unit, view: View) -> None:

@@ -68,10 +68,6 @@ class Controller:
         """Routine keys yield to the others. Whatever piles up before `run` is routine: most of it is settled."""
         self.queue.add(key, routine=routine or not self.workers)
 
-    def caught_up(self, key: Key) -> None:
-        """For a reconcile that is about to read all its inputs afresh: the changes so far need no further call."""
-        self.queue.caught_up(key)
-
     async def run(self, workers: int = 1, limits: RetryLimits | None = None) -> None:
         """Reconcile until drained or cancelled."""
         self.workers = workers

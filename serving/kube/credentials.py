@@ -117,7 +117,7 @@ async def _from_kubeconfig(paths: list[Path], context_name: str | None) -> Crede
     token_file = None if has_plugin else context.user.pop("tokenFile", None)
     loader = Loader(context.cluster, context.user)
     settings = await loader.load()
-    tls = _verifying(settings)
+    tls = _tls_context(settings)
 
     def adopt(loaded: Settings) -> str | None:
         if loaded.cert_file:
@@ -147,7 +147,7 @@ async def _from_kubeconfig(paths: list[Path], context_name: str | None) -> Crede
     )
 
 
-def _verifying(settings: Settings) -> ssl.SSLContext:
+def _tls_context(settings: Settings) -> ssl.SSLContext:
     tls = trusting(settings.ssl_ca_cert)
     if not settings.verify_ssl:
         if settings.ssl_ca_cert:

@@ -45,11 +45,11 @@ def plan_knative_mode(rendered: Rendered, view: View, plan: Plan, status: Status
     service = status.service
     if status.mode == DeploymentMode.MODEL_MESH:
         _carry_over_predictor(status)
-    for type_, workloads in rendered.workloads.items():
-        if is_stopped(workloads.head.annotations):
+    for type_, workload in rendered.workloads.items():
+        if is_stopped(workload.annotations):
             status.add_stopped(type_)
         else:
-            _plan_component(type_, workloads.head, rendered.owner, view, plan, status)
+            _plan_component(type_, workload, rendered.owner, view, plan, status)
     if service.is_stopped:
         return
 

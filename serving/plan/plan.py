@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from serving.api.conditions import Condition, derive_ready
 from serving.api.status import ServingObject, Status
 from serving.integrations.base import Unit
 from serving.kube.kinds import DEPLOYMENT
@@ -59,17 +58,3 @@ class Plan:
 
     def requeue(self, seconds: float) -> None:
         self.requeue_after = min(seconds, self.requeue_after or seconds)
-
-
-def combine(conditions: Iterable[Condition]) -> list[Condition]:
-    """One condition of each type: the worst."""
-    by_type: dict[str, list[Condition]] = {}
-    for condition in conditions:
-        by_type.setdefault(condition.type, []).append(condition)
-    return [worst(group) for group in by_type.values()]
-
-
-def worst(conditions: list[Condition]) -> Condition:
-    """The first that is False, else the first that is Unknown, else the first."""
-    verdict = derive_ready(conditions, conditions[0].type)
-    return conditions[0] if verdict.is_true else verdict

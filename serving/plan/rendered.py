@@ -15,7 +15,7 @@ from serving.kube.objects import Manifest, Metadata
 from serving.plan.registry import kind_of
 from serving.render.ca_bundle import render_ca_bundle
 from serving.render.canaries import canary_predictor, stable_predictor, with_storage_uris
-from serving.render.components import Components, Workloads, bind_predictor
+from serving.render.components import Components, bind_predictor
 from serving.render.corrections import Corrections
 from serving.render.deployment import render_deployment, template_hash
 from serving.render.errors import SpecError
@@ -40,7 +40,7 @@ class Rendered:
     owner: ServingObject
     """The service, with the labels that its model server adds."""
     binding: Binding | None = None
-    workloads: dict[ComponentType, Workloads] = field(default_factory=dict)
+    workloads: dict[ComponentType, Workload] = field(default_factory=dict)
     canaries: list[tuple[Canary, Workload]] = field(default_factory=list)
     shared: list[Manifest] = field(default_factory=list)
     failure: Failure | None = None
@@ -57,7 +57,7 @@ def render_workloads(owner: ServingObject, service: InferenceService, mode: Depl
             renderer.canary(canary)
         canary = None
         for type_ in list(service.components)[1:]:
-            renderer.companion(type_)
+            renderer.transformer_or_explainer(type_)
     except SpecError as error:
         renderer.rendered.failure = Failure(type_, error, canary)
     except ConfigError as error:
@@ -92,24 +92,24 @@ class _Renderer:
         predictor = canary_predictor(self.service, canary, self.rendered.binding)
         binding = bind_predictor(self.service, predictor, self.view)
 
-        def render(components: Components) -> Workloads:
+        def render(components: Components) -> Workload:
             components = replace(components, labels={**components.labels, **(binding.labels if binding else {})})
             return components.predictor(with_storage_uris(predictor, components.corrections), binding)
 
-        self.rendered.canaries.append((canary, self._render(render).head))
+        self.rendered.canaries.append((canary, replace(self._render(render), workers=None)))
 
-    def companion(self, type_: ComponentType) -> None:
-        def render(components: Components) -> Workloads:
-            workloads = components.companion(type_, self._upstream(type_, components.corrections))
+    def transformer_or_explainer(self, type_: ComponentType) -> None:
+        def render(components: Components) -> Workload:
+            workload = components.transformer_or_explainer(type_, self._upstream(type_, components.corrections))
             if self.mode != DeploymentMode.MODEL_MESH or type_ != "explainer":
-                return workloads
+                return workload
             # Nothing reads these, but they are in KServe's template.
             upstream = _model_mesh_upstream(self.service)
             notes = {
                 f"{INTERNAL}predictor-host": upstream["--predictor_host"],
                 f"{INTERNAL}predictor-protocol": upstream["--protocol"],
             }
-            return Workloads(replace(workloads.head, annotations={**workloads.head.annotations, **notes}))
+            return replace(workload, annotations={**workload.annotations, **notes})
 
         self.rendered.workloads[type_] = self._render(render)
 
@@ -120,21 +120,21 @@ class _Renderer:
         if self.mode == DeploymentMode.STANDARD and self.view.config.service.service_cluster_ip_none:
             # A headless Service maps no ports, so on KServe this call goes to a port that nothing listens on.
             # Mending it is an addition, since a return to KServe would restart the pods.
-            port = service_ports(self.rendered.workloads["predictor"].head)[0]["targetPort"]
+            port = service_ports(self.rendered.workloads["predictor"])[0]["targetPort"]
             if port != HTTP_PORT and self.view.config.has("salver") and corrections.apply():
                 host = f"{host}:{port}"
         return {"--predictor_host": host}
 
-    def _render(self, render: Callable[[Components], Workloads]) -> Workloads:
+    def _render(self, render: Callable[[Components], Workload]) -> Workload:
         """With Salver's corrections, unless the pods that run now are exactly KServe's form."""
         owner = self.rendered.owner
         components = Components(owner, self.service, self.view, owner["metadata"].get("labels") or {}, Corrections())
-        workloads = render(components)
+        workload = render(components)
         if not components.corrections.mattered:
-            return workloads
+            return workload
         uncorrected = render(replace(components, corrections=Corrections(enabled=False)))
-        each = (workload for workload in (uncorrected.head, uncorrected.workers) if workload)
-        return uncorrected if all(map(self._is_running, each)) else workloads
+        parts = filter(None, (uncorrected, uncorrected.workers))
+        return uncorrected if all(map(self._is_running, parts)) else workload
 
     def _is_running(self, workload: Workload) -> bool:
         if self.mode == DeploymentMode.STANDARD:

@@ -22,9 +22,9 @@ from serving.plan.revisions import CREATED, GOOD, Candidate, Rollout, revision_n
 from serving.plan.standard import plan_unit
 from serving.plan.status import StatusBuilder
 from serving.plan.verdicts import ABORTED, PROMOTED, listed
-from serving.render.components import Workloads
 from serving.render.deployment import render_deployment, template_hash
 from serving.render.errors import SpecError
+from serving.render.workload import Workload
 from serving.view import View
 
 ROLLED_OUT = "RolledOut"
@@ -35,7 +35,7 @@ MULTI_NODE = "MultiNode"
 class RolloutPlanner:
     owner: ServingObject
     type: ComponentType
-    workloads: Workloads
+    workload: Workload
     view: View
     status: StatusBuilder
     wait: bool
@@ -46,12 +46,12 @@ class RolloutPlanner:
             self.settings = RolloutSettings.of(self.status.service.annotations)
         except ValueError as error:
             raise SpecError("InvalidRollout", f"Annotation {error}") from error
-        self.live = self.view.child(DEPLOYMENT, self.owner, self.workloads.head.name)
+        self.live = self.view.child(DEPLOYMENT, self.owner, self.workload.name)
 
     def plan(self) -> Rollout:
         if not self.view.config.has("salver"):
             return Rollout(self._stable(), self.settings)
-        if self.workloads.workers or not self._running:
+        if self.workload.workers or not self._running:
             return self._in_place()
         if self._running == self._wanted:
             catching_up = self._has_canary and not (is_rolled_out(self.live) or self._is_good(self._running))
@@ -78,7 +78,7 @@ class RolloutPlanner:
     @cached_property
     def _rendered(self) -> Manifest:
         """The Deployment that the spec asks for. `_stable` edits it, so `_wanted` is read before that."""
-        return render_deployment(self.workloads.head, self.view.config)
+        return render_deployment(self.workload, self.view.config)
 
     @cached_property
     def _keeps_pods(self) -> bool:
@@ -115,14 +115,14 @@ class RolloutPlanner:
         return self.status.stored_component(self.type).get(GOOD) == self._name(digest)
 
     def _name(self, digest: str) -> str:
-        return revision_name(self.workloads.head.name, digest)
+        return revision_name(self.workload.name, digest)
 
     # The outcomes.
 
     def _in_place(self) -> Rollout:
         rollout = self._rollout(self._stable())
         created = rollout.status[CREATED]
-        if self.workloads.workers and self._asks_for_canary:
+        if self.workload.workers and self._asks_for_canary:
             self._set_rolled_out("False", MULTI_NODE, "A multi-node predictor has no canary. It is updated in place.")
         elif self._asks_for_canary or self.status.stored_condition(ROLLED_OUT):
             if rollout.status.get(GOOD) == created:
@@ -145,7 +145,7 @@ class RolloutPlanner:
     def _step(self, canary: Candidate) -> Rollout:
         progress = self._progress or Progress(self._wanted)
         progress = advance(progress, canary.unit, canary.is_ready, self.settings, self.view)
-        self.status.keep_state(self._progress_key, progress.encode())
+        self.status.fields.setdefault("annotations", {})[self._progress_key] = progress.encode()
         if progress.failure:
             return self._abort("RolledBack", f"was rolled back: {progress.failure}")
         if progress.step >= len(self.settings.steps):
@@ -193,10 +193,9 @@ class RolloutPlanner:
         service = self.status.service
         unit = plan_unit(
             self.owner,
-            self.workloads.head,
+            self.workload,
             self._rendered,
             self.view,
-            self.workloads.workers,
             role=self.type,
             rolling_out=rolling_out or (self.type == "predictor" and bool(service.spec.canary)),
             keep_pods=behind or self._keeps_pods,
@@ -205,7 +204,7 @@ class RolloutPlanner:
         return unit
 
     def _canary(self) -> Candidate:
-        workload = replace(self.workloads.head, name=self._name(self._wanted))
+        workload = replace(self.workload, name=self._name(self._wanted))
         deployment = render_deployment(workload, self.view.config)
         unit = plan_unit(
             self.owner, workload, deployment, self.view, role=self.type, canary=True, keep_pods=self._keeps_pods

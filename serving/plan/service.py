@@ -73,9 +73,7 @@ def _plan(owner: ServingObject, service: InferenceService, view: View, assume_re
 def _release_stopped(rendered: Rendered, view: View, plan: Plan) -> None:
     """A stopped component goes, even while routes that wait for it keep everything else."""
     stopped = {
-        type_: workloads.head.name
-        for type_, workloads in rendered.workloads.items()
-        if is_stopped(workloads.head.annotations)
+        type_: workload.name for type_, workload in rendered.workloads.items() if is_stopped(workload.annotations)
     }
     for kind in WORKLOAD_KINDS if stopped else ():
         for child in view.children(kind, rendered.owner):

@@ -2,14 +2,13 @@
 
 import copy
 
-from serving.api.conditions import Condition
+from serving.api.conditions import Condition, worst
 from serving.api.status import ServingObject
 from serving.diagnosis.deployments import deployment_readiness, is_serving
 from serving.integrations.base import Unit, missing_api
 from serving.kube.kinds import DEPLOYMENT, SERVICE
 from serving.kube.objects import Manifest, key_of
 from serving.kube.shapes import Deployment, Service, TrimmedPod
-from serving.plan.plan import worst
 from serving.plan.pod import mutate_pod
 from serving.plan.registry import INTEGRATIONS, kind_of
 from serving.render.autoscaler import render_autoscaler
@@ -28,7 +27,6 @@ def plan_unit(
     workload: Workload,
     deployment: Manifest,
     view: View,
-    workers: Workload | None = None,
     *,
     role: str = "router",
     canary: bool = False,
@@ -36,12 +34,9 @@ def plan_unit(
     keep_pods: bool = False,
 ) -> Unit:
     """`deployment` is the workload's, freshly rendered. With `keep_pods`, one that exists stays on its template."""
-    config = view.config
+    config, workers = view.config, workload.workers
     service = render_service(workload, headless=config.service.service_cluster_ip_none)
-    deployments = [
-        deployment,
-        *([render_worker_deployment(workers, config)] if workers else []),
-    ]
+    deployments = [deployment, render_worker_deployment(workers, config)] if workers else [deployment]
     live: list[Deployment] = []
     pods: list[TrimmedPod] = []
     verdicts = []
@@ -58,7 +53,7 @@ def plan_unit(
             each["metadata"]["labels"][CANARY_LABEL] = "true"
 
     if (live_service := view.child(SERVICE, owner, workload.name)) is not None:
-        _fit_to(service, live_service, keep_ports=keep_pods)
+        _keep_live_fields(service, live_service, keep_ports=keep_pods)
     unit = Unit(
         owner=owner,
         role=role,
@@ -86,7 +81,7 @@ def takes_requests(unit: Unit) -> bool:
     return unit.readiness.is_true or (len(unit.live) == len(unit.deployments) and all(map(is_serving, unit.live)))
 
 
-def _fit_to(service: Manifest, live: Service, *, keep_ports: bool) -> None:
+def _keep_live_fields(service: Manifest, live: Service, *, keep_ports: bool) -> None:
     # Whether a Service is headless cannot change, so the setting counts for new ones only.
     service["spec"].pop("clusterIP", None)
     if live["spec"].get("clusterIP") == "None":

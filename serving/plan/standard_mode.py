@@ -9,6 +9,7 @@ from serving.api.inference_service import is_stopped
 from serving.api.status import ModelStatus, ServingObject
 from serving.diagnosis.deployments import DEPLOYING, diagnose_rollout, is_blocked, is_rolled_out
 from serving.integrations.base import Unit
+from serving.integrations.waiting import seconds_since
 from serving.kube.objects import is_observed
 from serving.plan.model_status import model_status
 from serving.plan.plan import Plan
@@ -71,13 +72,13 @@ def plan_standard_mode(rendered: Rendered, view: View, plan: Plan, status: Statu
 def _plan_components(rendered: Rendered, view: View, status: StatusBuilder) -> Rollouts:
     """Those that are not stopped, in order, until one fails."""
     rollouts: dict[ComponentType, Rollout] = {}
-    for type_, workloads in rendered.workloads.items():
-        if is_stopped(workloads.head.annotations):
+    for type_, workload in rendered.workloads.items():
+        if is_stopped(workload.annotations):
             status.add_stopped(type_)
             continue
         try:
             wait = awaits_renamed(rollouts.get("predictor"), view)
-            rollout = RolloutPlanner(rendered.owner, type_, workloads, view, status, wait).plan()
+            rollout = RolloutPlanner(rendered.owner, type_, workload, view, status, wait).plan()
             if type_ == "predictor":
                 plan_canaries(rendered, rollout, view, status)
             _report_component(type_, rollout, view, status)
@@ -144,5 +145,4 @@ def _is_brand_new(unit: Unit, now: datetime) -> bool:
     """Kubernetes reports on a new Deployment within moments, and a status written before that is replaced at once."""
     if not unit.live or unit.readiness.reason != DEPLOYING or is_observed(unit.live[0]):
         return False
-    age = now - datetime.fromisoformat(unit.live[0]["metadata"]["creationTimestamp"])
-    return age.total_seconds() < _FIRST_REPORT_SECONDS
+    return seconds_since(unit.live[0]["metadata"]["creationTimestamp"], now) < _FIRST_REPORT_SECONDS

@@ -6,12 +6,11 @@ from typing import cast
 
 from configmap.modes import DeploymentMode
 from serving.api.component import ComponentType
-from serving.api.conditions import Condition, derive_ready, stamp_conditions
+from serving.api.conditions import Condition, derive_ready, stamp_conditions, worst
 from serving.api.inference_service import Canary, InferenceService
 from serving.api.status import CanaryStatus, ComponentStatus, InferenceServiceStatus
 from serving.kube.objects import Manifest, condition_of, labels_of
 from serving.plan.model_status import invalid_spec
-from serving.plan.plan import combine
 from serving.plan.rendered import Rendered
 from serving.render.component_metadata import COMPONENT_LABEL
 from serving.view import View
@@ -63,9 +62,6 @@ class StatusBuilder:
     def is_true(self, type_: str) -> bool:
         return any(condition.type == type_ and condition.is_true for condition in self.conditions)
 
-    def keep_state(self, key: str, value: str) -> None:
-        self.fields.setdefault("annotations", {})[key] = value
-
     def add_stopped(self, component: ComponentType) -> None:
         message = f"The {component} has the annotation serving.kserve.io/stop. Remove it to resume."
         self.conditions.append(Condition(ready_type(component), "False", "Stopped", message))
@@ -97,7 +93,9 @@ class StatusBuilder:
         if rendered.failure and not service.is_stopped:
             self._add_failure(rendered, required)
 
-        conditions = {condition.type: condition for condition in combine(self.conditions)}
+        conditions: dict[str, Condition] = {}
+        for each in self.conditions:
+            conditions[each.type] = worst([conditions.get(each.type, each), each])
         conditions["Stopped"] = Condition("Stopped", "True" if service.is_stopped else "False")
         conditions["Ready"] = derive_ready(conditions[type_] for type_ in required)
         final = (each if each.type in HEADLINES else each.as_info() for each in conditions.values())

@@ -28,14 +28,6 @@ _SCHEMES = ("gs", "s3", "pvc", "file", "https", "http", "hdfs", "webhdfs", "oci"
 _AZURE_BLOB = "blob.core.windows.net"
 
 
-@dataclass(frozen=True)
-class Workloads:
-    """The workload behind a component's Service, and its workers if it spans nodes."""
-
-    head: Workload
-    workers: Workload | None = None
-
-
 def bind_predictor(service: InferenceService, predictor: Predictor, view: View) -> Binding | None:
     """Choose the predictor's runtime. A custom predictor has none."""
     if predictor.model is None:
@@ -57,7 +49,7 @@ class Components:
     """The service's labels, with those that its model server adds."""
     corrections: Corrections
 
-    def predictor(self, predictor: Predictor, binding: Binding | None) -> Workloads:
+    def predictor(self, predictor: Predictor, binding: Binding | None) -> Workload:
         """The stable predictor or a canary."""
         service, config, corrections = self.service, self.view.config, self.corrections
         if binding is None and predictor.blocks:
@@ -66,7 +58,7 @@ class Components:
         name, runtime = service.predictor_name(predictor), binding.runtime.spec if binding else None
         pod_spec = predictor_pod(service, predictor, binding, config, corrections)
         if predictor.worker_spec is None:
-            return Workloads(self._workload(name, "predictor", predictor, pod_spec, runtime))
+            return self._workload(name, "predictor", predictor, pod_spec, runtime)
         if binding is None:
             raise SpecError("InvalidWorkerSpecNotSet", "workerSpec needs a model, whose runtime supplies the workers.")
 
@@ -76,21 +68,19 @@ class Components:
             f"{service.name}-predictor-worker", "predictor", predictor, worker_pod, binding.runtime.spec.worker_spec
         )
         generation = {GENERATION_LABEL: str(service.metadata.generation or 1)}
-        return Workloads(
-            replace(head, labels={**head.labels, **generation}),
-            replace(
-                workers, labels={**workers.labels, **generation}, scaling=Scaling(count), pods_name=f"{name}-worker"
-            ),
+        workers = replace(
+            workers, labels={**workers.labels, **generation}, scaling=Scaling(count), pods_name=f"{name}-worker"
         )
+        return replace(head, labels={**head.labels, **generation}, workers=workers)
 
-    def companion(self, type_: ComponentType, upstream: Mapping[str, str]) -> Workloads:
-        """The transformer or the explainer. `upstream` holds the flags that say where the predictor is."""
+    def transformer_or_explainer(self, type_: ComponentType, upstream: Mapping[str, str]) -> Workload:
+        """`upstream` holds the flags that say where the predictor is."""
         component = self.service.components[type_]
         if isinstance(component, Explainer):
             pod_spec = explainer_pod(self.service, component, upstream, self.view.config)
         else:
             pod_spec = transformer_pod(self.service, component, upstream)
-        return Workloads(self._workload(self.service.component_name(type_), type_, component, pod_spec, None))
+        return self._workload(self.service.component_name(type_), type_, component, pod_spec, None)
 
     def _workload(
         self, name: str, type_: ComponentType, component: Component, pod_spec: Manifest, runtime: RuntimePod | None

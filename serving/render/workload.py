@@ -47,6 +47,8 @@ class Workload:
     """Requests enter through the agent sidecar, which logs or batches them."""
     pods_name: str | None = None
     """The name in the selector, where it is not the workload's own."""
+    workers: "Workload | None" = None
+    """The other pods of a predictor that spans nodes."""
 
     @property
     def app(self) -> str:

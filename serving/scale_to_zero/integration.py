@@ -19,8 +19,6 @@ CONDITION = "ScaleToZero"
 class ScaleToZero(Integration):
     """It amends last, so that it sees the autoscaler and the readiness that the others have left."""
 
-    name = "scale-to-zero"
-
     def amend(self, unit: Unit, view: View) -> None:
         activation = Activation.of(view.child(SERVICE, unit.owner, unit.workload.name))
         annotations = {**annotations_of(unit.owner), **unit.workload.annotations}

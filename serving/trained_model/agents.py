@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from urllib.parse import quote
@@ -57,12 +58,12 @@ class _AgentWatch:
 class Agents:
     """Keeps one question open with each pod. An agent answers it when it has news, so an idle pod costs little."""
 
-    def __init__(self, client: Client, on_news: Callable[[Key], None]) -> None:
+    def __init__(self, client: Client, on_report: Callable[[Key], None]) -> None:
         self._client = client
-        self._on_news = on_news
+        self._on_report = on_report
         self._pool = Pool(connect_timeout=2)
         self._watches: dict[Key, dict[str, _AgentWatch]] = {}
-        self._may_annotate = True
+        self._was_forbidden = False
 
     def follow(self, service: Key, pods: Sequence[TrimmedPod]) -> None:
         """Listen to those of the pods that are running, and to no others of this service."""
@@ -73,7 +74,7 @@ class Agents:
             if watch.task is None or (isinstance(watch.answer, NoReport) and is_ready(pod) != is_ready(watch.pod)):
                 if watch.task:
                     watch.task.cancel()
-                watch.answer, watch.task = None, asyncio.create_task(self._listen(service, watch))
+                watch.answer, watch.task = None, asyncio.create_task(self._poll(service, watch))
             watch.pod = pod
             self._watches.setdefault(service, {})[pod["metadata"]["uid"]] = watch
         for watch in earlier.values():
@@ -101,10 +102,8 @@ class Agents:
         due = [watch for watch in behind if watch.refreshed_for != digest or watch.next_refresh <= now]
         for watch in due:
             watch.refreshes = watch.refreshes + 1 if watch.refreshed_for == digest else 1
-            watch.refreshed_for, watch.next_refresh = (
-                digest,
-                now + doubling(watch.refreshes - 1, _FIRST_REPEAT_SECONDS, 30),
-            )
+            watch.refreshed_for = digest
+            watch.next_refresh = now + doubling(watch.refreshes - 1, _FIRST_REPEAT_SECONDS, 30)
         await asyncio.gather(*(self._annotate(watch.pod) for watch in due))
         return min((watch.next_refresh - now for watch in behind), default=None)
 
@@ -115,11 +114,11 @@ class Agents:
         except NotFound:
             pass
         except KubeError as error:
-            if self._may_annotate:
+            if not self._was_forbidden:
                 log.warning("Model changes may take a minute to reach pod %s: %s", key_of(pod), error)
-            self._may_annotate = not isinstance(error, Forbidden)
+            self._was_forbidden = isinstance(error, Forbidden)
 
-    async def _listen(self, service: Key, watch: _AgentWatch) -> None:
+    async def _poll(self, service: Key, watch: _AgentWatch) -> None:
         origin = Origin(watch.pod["status"]["podIP"], AGENT_PORT)
         failures, failing_since = 0, 0.0
         while True:
@@ -133,18 +132,15 @@ class Agents:
                     answer, pause = watch.answer, min(pause, 1)
             if answer != watch.answer:
                 watch.answer = answer
-                self._on_news(service)
+                self._on_report(service)
             await asyncio.sleep(pause)
 
     async def _ask(self, origin: Origin, after: str) -> AgentReport | NoReport:
         target = f"{REPORT_PATH}?after={quote(after[:64], safe='')}".encode()
         try:
             async with asyncio.timeout(_ANSWER_SECONDS + (LONGEST_WAIT if after else 0)):
-                reply = await self._pool.request(origin, b"GET", target, _HEADERS)
-                try:
+                with closing(await self._pool.request(origin, b"GET", target, _HEADERS)) as reply:
                     body = await reply.read(_LARGEST_REPORT)
-                finally:
-                    reply.close()
             if reply.status not in (200, 404):
                 return _UNREACHABLE
             return msgspec.json.decode(body, type=AgentReport)

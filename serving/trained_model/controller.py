@@ -120,7 +120,7 @@ class _Reconciler:
         delay = await self._agents.refresh_mounts(
             key, digest_of(list_text(config)), just_written=list_text(config) != before
         )
-        finished = await self._settle_models(parsed, models, allocation, config, refusal)
+        finished = await self._update_models(parsed, models, allocation, config, refusal)
         if refusal:
             raise refusal
         return delay if finished else 0
@@ -142,7 +142,7 @@ class _Reconciler:
         self._next_write[key] = time.monotonic() + _PACE_SECONDS
         return written
 
-    async def _settle_models(
+    async def _update_models(
         self,
         service: InferenceService,
         models: list[ServingObject],

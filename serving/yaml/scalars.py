@@ -34,7 +34,3 @@ def resolve(text: str) -> Scalar:
         # On its way through JSON, 1.0 becomes 1.
         return int(number) if number.is_integer() and abs(number) < 2**63 else number
     return text
-
-
-def as_key(value: Scalar) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)

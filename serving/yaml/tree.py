@@ -16,7 +16,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
 from serving.yaml.position import FileError, Position, position_at
-from serving.yaml.scalars import as_key, resolve
+from serving.yaml.scalars import resolve
 
 MAX_DEPTH = 100
 _MAX_ALIASED_SIZE = 8 << 20
@@ -144,7 +144,7 @@ class _Builder:
                 continue
             if key.value is None or isinstance(key.value, dict | list):
                 raise self._fail(key, "a key must be text; quote a value that starts with {{, or render the template")
-            name = as_key(key.value)
+            name = str(key.value).lower() if isinstance(key.value, bool) else str(key.value)
             if (first := written.setdefault(name, key)) is not key:
                 cause = f"{name} is given twice, first on line {first.line}; remove one, or put --- between objects"
                 raise self._fail(key, cause)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from configmap.config import load_config, parse_config
+from configmap.config import load_config
 from configmap.decoding import ConfigError
 from serving.api.defaulting import default_service
-from tests.harness.manager import config_map
+from tests.harness.manager import config_map, parse_config
 
 MODE = "serving.kserve.io/deploymentMode"
 INTERNAL = "internal.serving.kserve.io/"

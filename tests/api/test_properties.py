@@ -8,7 +8,6 @@ import jsonpatch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from configmap.config import parse_config
 from salver.manager.frameworks import FRAMEWORKS
 from salver.preview.admission import admit
 from salver.preview.schema import schema_of
@@ -16,7 +15,7 @@ from serving.api.defaulting import default_service
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.runtime import SERVING_RUNTIME
 from tests.harness.kube import KubeError
-from tests.harness.manager import config_map
+from tests.harness.manager import config_map, parse_config
 from tests.harness.strategies import damage, runtimes, seeded, services
 from webhooks.review import Request
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from configmap.config import parse_config
 from salver.preview.admission import admit, known_kind
 from salver.preview.applying import LAST_APPLIED, as_applied
 from salver.preview.offline import as_sent
 from serving.kube.objects import key_of
 from tests.harness.conformance_cases import PROFILES, cases_of, profile_config_map, recording, stock_runtimes
+from tests.harness.manager import parse_config
 
 KINDS = ("InferenceService", "ServingRuntime", "ClusterServingRuntime")
 

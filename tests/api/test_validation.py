@@ -2,11 +2,10 @@
 
 import pytest
 
-from configmap.config import parse_config
 from salver.preview.admission import admit
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.runtime import SERVING_RUNTIME
-from tests.harness.manager import config_map
+from tests.harness.manager import config_map, parse_config
 
 CONFIG = parse_config(config_map({"multiNode": {"customGPUResourceTypeList": ["example.com/tpu"]}})["data"])
 MODE, CLASS = "serving.kserve.io/deploymentMode", "serving.kserve.io/autoscalerClass"

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from configmap.config import load_config, parse_config
+from configmap.config import load_config
 from configmap.decoding import ConfigError
 from configmap.duration import parse_duration
+from tests.harness.manager import parse_config
 
 QUANTITIES = {"cpuRequest": "100m", "cpuLimit": "1", "memoryRequest": "100Mi", "memoryLimit": "1Gi"}
 

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from configmap.config import parse_config
 from graph.argument import escape_expansion
 from graph.plan import plan_graph
 from graph.workload import deployed_argument
@@ -15,7 +14,7 @@ from serving.kube.kinds import DEPLOYMENT, HORIZONTAL_POD_AUTOSCALER, INGRESS, S
 from serving.kube.objects import owner_reference
 from serving.view import ClusterInfo, StaticView
 from tests.harness.graphs import URL, call, graph, node
-from tests.harness.manager import config_map
+from tests.harness.manager import config_map, parse_config
 
 KNATIVE = {"serving.kserve.io/deploymentMode": "Knative"}
 CALLS_IRIS = node("Sequence", {"serviceName": "iris"})

@@ -6,12 +6,21 @@ from contextlib import contextmanager
 
 import pytest
 
+from configmap.config import load_config
 from salver import manifests
 from tests.harness.api_server import ApiServer
 from tests.harness.crds import integration_crds, light_crds
 from tests.harness.kube import KubeError
 from tests.harness.manager_process import ManagerProcess
 from tests.harness.waiting import wait_for
+
+
+def parse_config(data):
+    """The configuration in a ConfigMap's `data`. Raises the ConfigError of the first bad key."""
+    config, errors = load_config(data)
+    if errors:
+        raise errors[0]
+    return config
 
 
 def config_map(overrides=None):

@@ -2,9 +2,9 @@
 
 import json
 
-from configmap.config import parse_config
 from serving.kube.kinds import SECRET, SERVICE_ACCOUNT
 from serving.render.injection.inputs import INTERNAL, Inputs
+from tests.harness.manager import parse_config
 
 SIZE = {"cpuRequest": "100m", "cpuLimit": "1", "memoryRequest": "100Mi", "memoryLimit": "1Gi"}
 RESOURCES = {"limits": {"cpu": "1", "memory": "1Gi"}, "requests": {"cpu": "100m", "memory": "100Mi"}}

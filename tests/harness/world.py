@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from configmap.config import parse_config
 from salver import manifests
 from salver.kinds import PARENTS
 from serving.api.inference_service import INFERENCE_SERVICE
@@ -16,7 +15,7 @@ from serving.plan.registry import kind_of
 from serving.plan.service import plan_service
 from serving.plan.verdicts import ABORTED, PROMOTED
 from serving.view import ClusterInfo, StaticView
-from tests.harness.manager import config_map
+from tests.harness.manager import config_map, parse_config
 
 ISTIO_GATEWAY = {
     "apiVersion": "networking.istio.io/v1beta1",

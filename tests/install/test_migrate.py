@@ -5,14 +5,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from configmap.config import parse_config
 from salver import manifests
 from salver.install.assessment import impact_on
 from salver.install.install_tools import protection_steps
 from salver.preview.children import plan_parent
 from serving.kube.objects import owner_reference
 from serving.view import ClusterInfo, StaticView
-from tests.harness.manager import config_map, sklearn_service
+from tests.harness.manager import config_map, parse_config, sklearn_service
 from tests.harness.manager_process import ManagerProcess
 from tests.harness.stand_ins import ready_deployments
 from tests.harness.waiting import wait_for

@@ -2,12 +2,12 @@
 
 import pytest
 
-from configmap.config import parse_config
 from salver import manifests
 from serving.api.predictor import Model
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, ServingRuntime
 from serving.api.validation.runtime import validate_runtime
 from serving.render.runtime_selection import select_runtime
+from tests.harness.manager import parse_config
 
 RUNTIMES = [ServingRuntime.parse(obj) for obj in manifests.runtimes() if CLUSTER_SERVING_RUNTIME.describes(obj)]
 

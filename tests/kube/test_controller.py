@@ -123,7 +123,7 @@ async def test_a_reconcile_that_has_caught_up_with_its_own_write_is_not_repeated
         calls.append(key)
         if key == A:
             controller.enqueue(A)
-            controller.caught_up(A)
+            controller.queue.caught_up(A)
 
     controller = Controller("test", reconcile)
     controller.enqueue(A)

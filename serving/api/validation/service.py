@@ -59,8 +59,7 @@ def _check_update(service: InferenceService, old: InferenceService) -> Iterator[
 def _check(service: InferenceService, mode: DeploymentMode, config: Config) -> Iterator[Problem]:
     yield from _check_name(service, mode)
     yield from _check_annotations(service, mode)
-    if service.spec.predictor.worker_spec:
-        yield from check_multi_node(service, mode, config)
+    yield from check_multi_node(service, mode, config)
     for type_, component in service.components.items():
         yield from check_component(component, f"spec.{type_}")
         yield from check_scaling(component, f"spec.{type_}", mode, service.annotations)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from contextlib import closing
 from dataclasses import dataclass, field
 from uuid import uuid4
 
@@ -130,11 +131,8 @@ class Batcher:
         body = msgspec.json.encode(_Instances([instance for caller in callers for instance in caller.instances]))
         try:
             async with asyncio.timeout(self._timeout):
-                reply = await self._pool.request(self._server, b"POST", path, JSON, body)
-                try:
+                with closing(await self._pool.request(self._server, b"POST", path, JSON, body)) as reply:
                     answers = _split_answer(reply.status, await reply.read(_LONGEST_ANSWER_BYTES), shares)
-                finally:
-                    reply.close()
         except TimeoutError:
             answers = [_failure(504, f"the model server gave no answer within {self._timeout:g} s")] * len(callers)
         except HttpError as error:

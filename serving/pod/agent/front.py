@@ -16,7 +16,7 @@ from serving.http.proxy import body_of, forward
 from serving.http.server import JSON
 from serving.http.urls import Origin
 from serving.pod.agent.batcher import Batcher
-from serving.pod.agent.logger.logger import PayloadLogger, copy_request, copy_response, when_done
+from serving.pod.agent.logger.logger import PayloadLogger, copy_request, copy_response
 from serving.pod.agent.readiness import Readiness
 from serving.trained_model.agent_report import REPORT_PATH, State
 from serving.trained_model.puller.puller import Puller
@@ -74,7 +74,7 @@ class Front:
             raise
         if asked and not isinstance(body, bytes):
             # The upload may outlast the head of the response, but not its end.
-            when_done(response, asked.discard)
+            response.add_done_callback(asked.discard)
         if response.status == 200 and (answered := logger.capture(exchange, "response", response.headers)):
             copy_response(response, answered)
         return response

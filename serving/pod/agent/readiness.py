@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache
 
 import httpx
 import msgspec
@@ -62,6 +62,7 @@ class Readiness:
         self._probes = probes
         self._server_port = server_port
         self._try_http2 = try_http2
+        self._client = cache(_new_client)
         self._run: asyncio.Task[bool] | None = None
 
     async def check(self) -> bool:
@@ -115,31 +116,23 @@ class Readiness:
         headers.setdefault("user-agent", "kube-probe/salver-agent")
         if self._try_http2:
             with suppress(httpx.TransportError):
-                return await _succeeds(self._http2_client, url, headers)
-        return await _succeeds(self._http1_client, url, headers)
+                return await _succeeds(self._client(http2=True), url, headers)
+        return await _succeeds(self._client(http2=False), url, headers)
 
     async def _grpc(self, target: _Target) -> bool:
         """The health protocol's two messages are too small to be worth a gRPC library."""
         host, port = self._address(target)
         service = (target.service or "").encode()
         message = b"\x0a" + _varint(len(service)) + service
-        response = await self._http2_client.post(
+        response = await self._client(http2=True).post(
             httpx.URL(scheme="http", host=host, port=port, path="/grpc.health.v1.Health/Check"),
             headers={"content-type": "application/grpc", "te": "trailers"},
             content=b"\x00" + len(message).to_bytes(4) + message,
         )
         return response.content == _GRPC_SERVING
 
-    @cached_property
-    def _http1_client(self) -> httpx.AsyncClient:
-        return _client(http2=False)
 
-    @cached_property
-    def _http2_client(self) -> httpx.AsyncClient:
-        return _client(http2=True)
-
-
-def _client(*, http2: bool) -> httpx.AsyncClient:
+def _new_client(*, http2: bool) -> httpx.AsyncClient:
     # Like the kubelet: a new connection each time, and no check of the certificate.
     limits = httpx.Limits(max_keepalive_connections=0)
     return httpx.AsyncClient(http1=not http2, http2=http2, limits=limits, verify=False, trust_env=False, timeout=None)

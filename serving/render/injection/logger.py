@@ -21,12 +21,7 @@ def logger_settings(pod: Manifest, inputs: Inputs) -> LoggerConfig:
     if own.storage:
         given = {name: value for name, value in own.storage if value}
         storage = LoggerStorageConfig.model_construct(**given)
-    overrides = {
-        "marshaller_url": own.marshaller_url,
-        "batch_size": own.batch_size,
-        "batch_interval": own.batch_interval,
-    }
-    overrides = {name: value for name, value in overrides.items() if value is not None}
+    overrides = own.model_dump(include={"marshaller_url", "batch_size", "batch_interval"}, exclude_none=True)
     return inputs.config.logger.model_copy(update={"storage": storage, **overrides})
 
 

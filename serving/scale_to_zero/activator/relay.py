@@ -46,14 +46,7 @@ class Relay:
             return await forward(request, self._pool, origin, body=body)
 
         response, release = await self._on_a_pod(send)
-        close_reply = response.on_done
-
-        def on_done() -> None:
-            release()
-            if close_reply:
-                close_reply()
-
-        response.on_done = on_done
+        response.add_done_callback(release)
         return response
 
     async def _tunnel(self, transport: asyncio.Transport, received: bytes) -> None:

@@ -49,20 +49,20 @@ class Streams:
                 self._open.add(stream)
             elif type_ == _RST_STREAM:
                 self._open.discard(stream)
-        self._review()
+        self._update_busy()
 
     def from_server(self, data: bytes) -> None:
         for type_, flags, stream in self._server.feed(data):
             if type_ == _RST_STREAM or (type_ in (_DATA, _HEADERS) and flags & _END_STREAM):
                 self._open.discard(stream)
-        self._review()
+        self._update_busy()
 
     def goaway_frame(self) -> bytes:
         """A GOAWAY frame. It tells the client that a call which crosses it was not begun, and can be sent again."""
         frame = (8).to_bytes(3) + bytes([_GOAWAY, 0]) + bytes(4) + self._newest.to_bytes(4) + bytes(4)
         return frame if self._server.at_boundary else b""
 
-    def _review(self) -> None:
+    def _update_busy(self) -> None:
         # The last call is over only when the last byte of its last frame has passed.
         is_busy = bool(self._open) or (self.is_busy and not self._server.at_boundary)
         if is_busy != self.is_busy:

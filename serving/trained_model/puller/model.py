@@ -222,7 +222,7 @@ class Model:
 
 
 def _stage(store: Store, name: str, wanted: ListedModel, abandoned: threading.Event) -> Staging:
-    staging = store.stage(name)
+    staging = Staging(store.root, name)
     try:
         download(wanted.storage_uri, Folder(staging.path, abandoned))
         staging.mark_complete(wanted)

@@ -74,32 +74,29 @@ class Staging:
 
 class Store:
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self.root = root
 
     def recover(self) -> Recovered:
         """Undo whatever a crash interrupted, and read what is installed."""
-        self._root.mkdir(parents=True, exist_ok=True)
+        self.root.mkdir(parents=True, exist_ok=True)
         rolled_back = set()
-        for work in list(self._root.glob(f"{_WORK_PREFIX}*")):
+        for work in list(self.root.glob(f"{_WORK_PREFIX}*")):
             for old in work.glob("old/*"):
                 self.remove(old.name)
-                old.rename(self._root / old.name)
+                old.rename(self.root / old.name)
                 rolled_back.add(old.name)
             shutil.rmtree(work, ignore_errors=True)
         installed = {}
-        for marker in self._root.glob(f"*/{_MARKERS}"):
+        for marker in self.root.glob(f"*/{_MARKERS}"):
             with suppress(msgspec.DecodeError, OSError):
                 installed[marker.parent.name] = msgspec.json.decode(marker.read_bytes(), type=ListedModel)
-        return Recovered(installed, rolled_back, (self._root / _READY).exists())
-
-    def stage(self, name: str) -> Staging:
-        return Staging(self._root, name)
+        return Recovered(installed, rolled_back, (self.root / _READY).exists())
 
     def remove(self, name: str) -> None:
-        if _NAME.fullmatch(name) and (self._root / name).exists():
-            work = Path(tempfile.mkdtemp(prefix=_WORK_PREFIX, dir=self._root))
-            (self._root / name).rename(work / "trash")
+        if _NAME.fullmatch(name) and (self.root / name).exists():
+            work = Path(tempfile.mkdtemp(prefix=_WORK_PREFIX, dir=self.root))
+            (self.root / name).rename(work / "trash")
             shutil.rmtree(work, ignore_errors=True)
 
     def mark_ready(self) -> None:
-        (self._root / _READY).touch()
+        (self.root / _READY).touch()

@@ -9,8 +9,9 @@ from urllib.parse import unquote, urlsplit
 import httpx
 import msgspec
 
-from serving.pod.agent.logger.formats import EXTENSION_HEADER, Destination, Document, document, encode
+from serving.pod.agent.logger.formats import EXTENSION_HEADER, Document, document, encode, extension_of
 from serving.pod.agent.logger.records import Record, Source
+from serving.pod.agent.options import Options
 from serving.storage.buckets import BucketError, open_bucket
 
 SCHEMES = ("s3", "gs", "abfs")
@@ -19,31 +20,28 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9._-]|^\.")
 
 
 class BlobSink:
-    """With no `marshaller_url`, batches are encoded in this process, in the format of `extension`."""
+    """With no `marshaller_url`, batches are encoded in this process."""
 
-    def __init__(
-        self, destination: Destination, source: Source, store_path: str, extension: str, marshaller_url: str | None
-    ) -> None:
-        url = urlsplit(destination.url)
+    def __init__(self, options: Options, source: Source, marshaller_url: str | None) -> None:
+        url, store_path = urlsplit(options.log_url), options.log_store_path
         self._scheme = next(scheme for scheme in SCHEMES if url.scheme.startswith(scheme))
         self._bucket = url.username or url.netloc
         parts = (unquote(url.path), source.namespace, source.inference_service, source.component, store_path)
         self._prefix = "".join(f"{step}/" for part in parts for step in part.split("/") if step not in ("", "."))
-        self._destination = destination
+        self._options = options
         self._source = source
-        self._store_path = store_path
-        self._extension = extension
+        self._extension = extension_of(options.log_store_format)
         self._marshaller = (
             (httpx.Client(timeout=_MARSHAL_SECONDS, trust_env=False), marshaller_url) if marshaller_url else None
         )
 
     async def deliver(self, records: Sequence[Record]) -> None:
-        if not self._store_path:
+        if not self._options.log_store_path:
             raise BucketError("blob storage needs a path: set the logger's storage.path")
         await asyncio.to_thread(self._store, records)
 
     def _store(self, records: Sequence[Record]) -> None:
-        content, extension = self._marshal([document(record, self._source, self._destination) for record in records])
+        content, extension = self._marshal([document(record, self._source, self._options) for record in records])
         bucket = open_bucket(self._scheme, self._bucket)
         # The caller chooses the id, and may use one twice.
         stem, ending = self._prefix + _safe(records[0].id), f"{records[0].kind}.{_safe(extension)}"

@@ -5,7 +5,7 @@ import base64
 import csv
 import io
 import json
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 import msgspec
@@ -13,6 +13,7 @@ import msgspec
 from serving.http.errors import HttpError
 from serving.http.messages import Handler, Request, Response
 from serving.pod.agent.logger.records import BUDGET_BYTES, Record, Source, rfc3339
+from serving.pod.agent.options import Options
 
 EXTENSION_HEADER = "x-log-marshal-extension"
 
@@ -25,17 +26,9 @@ _CONTENT_TYPES = {"json": b"application/json", "csv": b"text/csv", "parquet": b"
 Document = dict[str, Any]
 
 
-class Destination(NamedTuple):
-    """The logger's settings that each stored record repeats."""
-
-    url: str
-    cert_name: str
-    tls_skip_verify: bool
-
-
-def document(record: Record, source: Source, destination: Destination) -> Document:
+def document(record: Record, source: Source, options: Options) -> Document:
     fields = {
-        "url": _url_object(destination.url),
+        "url": _url_object(options.log_url),
         "bytes": base64.b64encode(record.payload).decode(),
         "contentType": record.content_type,
         "reqType": record.type,
@@ -47,8 +40,8 @@ def document(record: Record, source: Source, destination: Destination) -> Docume
         "endpoint": source.endpoint,
         "metadata": record.metadata,
         "annotations": source.annotations,
-        "certName": destination.cert_name,
-        "tlsSkipVerify": destination.tls_skip_verify,
+        "certName": options.logger_ca_cert_file,
+        "tlsSkipVerify": options.logger_tls_skip_verify,
         "occurrenceTime": rfc3339(record.time),
     }
     return {name: value for name, value in fields.items() if value or name == "bytes"}

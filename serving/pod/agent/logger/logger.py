@@ -4,7 +4,7 @@ import asyncio
 import importlib.util
 import logging
 import ssl
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import suppress
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -13,7 +13,6 @@ from serving.http.messages import Response
 from serving.http.urls import parse_url
 from serving.pod.agent.logger.blobs import SCHEMES, BlobSink
 from serving.pod.agent.logger.events import EventSink, tls_context
-from serving.pod.agent.logger.formats import Destination, extension_of
 from serving.pod.agent.logger.records import BUDGET_BYTES, Backlog, Capture, Exchange, Kind, Record, Source
 from serving.pod.agent.options import OptionError, Options, positive
 from serving.redaction import redact
@@ -90,9 +89,9 @@ class PayloadLogger:
         try:
             await self._sink.deliver(batch)
         except Exception as error:  # Each storage SDK has its own tree of errors.
-            self.backlog.settle(batch, redact(str(error) or type(error).__name__))
+            self.backlog.finish(batch, redact(str(error) or type(error).__name__))
         else:
-            self.backlog.settle(batch)
+            self.backlog.finish(batch)
         finally:
             self._workers.release()
 
@@ -113,18 +112,7 @@ def copy_response(response: Response, capture: Capture) -> None:
         capture.finish()
     else:
         response.body = _tee(response.body, capture)
-        when_done(response, capture.finish)
-
-
-def when_done(response: Response, action: Callable[[], None]) -> None:
-    earlier = response.on_done
-
-    def on_done() -> None:
-        action()
-        if earlier:
-            earlier()
-
-    response.on_done = on_done
+        response.add_done_callback(capture.finish)
 
 
 async def _tee(body: AsyncIterable[bytes], capture: Capture) -> AsyncIterator[bytes]:
@@ -166,10 +154,7 @@ def _blob_sink(options: Options) -> BlobSink:
         raise OptionError("--log-url: expected s3://bucket/path, gs://bucket/path or abfs://container@host/path")
     if not options.log_store_path:
         log.error("No payload will be logged: blob storage needs --log-store-path")
-    extension = extension_of(options.log_store_format)
-    if extension == "parquet" and not importlib.util.find_spec("pyarrow"):
+    if options.log_store_format == "parquet" and not importlib.util.find_spec("pyarrow"):
         raise OptionError("--log-store-format parquet needs the agent's extra libraries: pip install 'salver[agent]'")
     is_own = marshaller.host in ("localhost", "127.0.0.1") and marshaller.port == options.log_marshaller_port
-    destination = Destination(options.log_url, options.logger_ca_cert_file, options.logger_tls_skip_verify)
-    marshaller_url = None if is_own else options.log_marshaller_url
-    return BlobSink(destination, _source(options), options.log_store_path, extension, marshaller_url)
+    return BlobSink(options, _source(options), None if is_own else options.log_marshaller_url)

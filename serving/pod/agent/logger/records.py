@@ -56,20 +56,19 @@ def rfc3339(seconds: float) -> str:
 class Backlog:
     """The records that await delivery. Adding never waits: what does not fit is dropped and counted."""
 
-    def __init__(self, budget: int = BUDGET_BYTES) -> None:
+    def __init__(self) -> None:
         self.records: asyncio.Queue[Record] = asyncio.Queue()
         self.outcomes: Counter[Outcome] = Counter(dict.fromkeys(get_args(Outcome), 0))
         self.used = 0
-        self._budget = budget
         self._warned_at = -_WARNING_SECONDS
 
     def reserve(self, size: int) -> bool:
-        if self.used + size > self._budget:
+        if self.used + size > BUDGET_BYTES:
             return False
         self.used += size
         return True
 
-    def settle(self, records: Sequence[Record], error: str | None = None) -> None:
+    def finish(self, records: Sequence[Record], error: str | None = None) -> None:
         """Take the result of a delivery."""
         self.used -= sum(len(record.payload) + _RECORD_BYTES for record in records)
         if error is None:
