@@ -41,10 +41,10 @@ class Impact:
         return bool(self.disrupted or self.failures or self.modes or self.newly_public)
 
 
-async def for_each_parent(snapshot: Snapshot, judge: Callable[[ServingObject, View], Result]) -> list[Result]:
-    """What `judge` makes of every service and graph that is not being deleted."""
+async def for_each_parent(snapshot: Snapshot, assess: Callable[[ServingObject, View], Result]) -> list[Result]:
+    """What `assess` makes of every service and graph that is not being deleted."""
     parents = [parent for kind in PARENTS for parent in await snapshot.list(kind, "") if not is_terminating(parent)]
-    return [await run_fetching(partial(judge, each, LiveView(snapshot, key_of(each).namespace))) for each in parents]
+    return [await run_fetching(partial(assess, each, LiveView(snapshot, key_of(each).namespace))) for each in parents]
 
 
 def impact_on(parent: ServingObject, view: View) -> Impact:

@@ -115,7 +115,7 @@ class Supervisor:
         self._parts.callback(node.limit_grace, _POD_GRACE_SECONDS)
         self._run_part(bootstrap.install_activators_when_wanted(cluster, self._control_plane.kubeconfig("system")))
         await node.wait_reported()
-        await gateway.settle()
+        await gateway.wait_loaded()
 
     def _manager(self, webhook_port: int, health_port: int) -> Component:
         flags = [

@@ -50,7 +50,7 @@ async def wait_until_ready(
         except Unreachable:
             pending = []
         if pending:
-            timer.judge(pending, time.monotonic())
+            timer.check(pending, time.monotonic())
             resource, progress = min(pending, key=lambda each: each[1].state != State.WORKING)
             others = f" (and {len(pending) - 1} more)" if len(pending) > 1 else ""
             on_progress(f"{title_of(resource)}{others}: {progress.message or 'Waiting.'}")
@@ -74,7 +74,7 @@ class _FailureTimer:
         self._deadlines: dict[str, float] = {}
         self._first_look = True
 
-    def judge(self, pending: Sequence[tuple[ServingObject, Progress]], now: float) -> None:
+    def check(self, pending: Sequence[tuple[ServingObject, Progress]], now: float) -> None:
         """Raise NotReady if waiting has become pointless."""
         allowed = _OLD_FAILURE_SECONDS if self._first_look else _NEW_FAILURE_SECONDS
         self._first_look = False

@@ -28,7 +28,7 @@ def probe_application(liveness: Mapping[str, Check], readiness: Mapping[str, Che
 def _prober(checks: Mapping[str, Check]) -> Callable[[web.Request], Awaitable[web.Response]]:
     logged: dict[str, str | None] = {}
 
-    def judge(name: str) -> str:
+    def run_check(name: str) -> str:
         reason = checks[name]()
         # The port is open to the whole cluster, so the reason goes only to the log.
         if reason and reason != logged.get(name):
@@ -41,7 +41,7 @@ def _prober(checks: Mapping[str, Check]) -> Callable[[web.Request], Awaitable[we
         if not set(names) <= checks.keys():
             raise web.HTTPNotFound
         excluded = {name for value in request.query.getall("exclude", ()) for name in value.split(",")}
-        lines = [f"[+]{name} excluded: ok" if name in excluded else judge(name) for name in names]
+        lines = [f"[+]{name} excluded: ok" if name in excluded else run_check(name) for name in names]
         if any(line.startswith("[-]") for line in lines):
             return web.Response(status=500, text="\n".join([*lines, "healthz check failed\n"]))
         return web.Response(text="\n".join([*lines, "healthz check passed\n"]) if "verbose" in request.query else "ok")

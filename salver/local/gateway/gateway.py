@@ -58,7 +58,7 @@ class Gateway:
                     log.warning("Traefik has not loaded its routes after %d s; see its log", _LOAD_SECONDS)
                 loaded.set()
 
-    async def settle(self) -> None:
+    async def wait_loaded(self) -> None:
         """Return once Traefik acts on everything known now."""
         self._stale.set()
         await self._next_load.wait()
@@ -71,7 +71,7 @@ class Gateway:
             del self._serving[uid]
         else:
             self._serving[uid] = ports
-        await self.settle()
+        await self.wait_loaded()
 
     def resolve(self, host: str, port: int, namespace: str) -> str | None:
         """The address that stands for a Service's name and port, or None if the name is not a Service's."""

@@ -113,7 +113,7 @@ class PodWorker:
                 await self._terminating.wait()
                 if any(container.process for container in self._mains):
                     await self._node.gateway.set_serving(self._uid, None)
-                    await self._node.gateway.settle()
+                    await self._node.gateway.wait_loaded()
                     await asyncio.sleep(min(_DRAIN_SECONDS, self._grace))
                 running.cancel()
                 await asyncio.wait([running])
