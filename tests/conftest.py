@@ -1,5 +1,6 @@
 """A fixture or hook defined in tests/harness applies to every test."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -19,3 +20,9 @@ pytest_plugins = [
     for path in sorted(Path(__file__).with_name("harness").glob("*.py"))
     if "@pytest.fixture" in (source := path.read_text()) or "def pytest_" in source
 ]
+
+
+def pytest_collection_finish():
+    """All that is imported by now lasts for the whole run, so the garbage collector need not go over it again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
