@@ -4,7 +4,8 @@ import importlib
 import os
 import sys
 
-from salver.subcommands import PROGRAMS
+from salver.subcommands import COMMANDS, PROGRAMS
+from serving.startup import lasting_objects
 
 
 def main() -> None:
@@ -13,8 +14,11 @@ def main() -> None:
         sys.dont_write_bytecode = False
 
     name, *arguments = sys.argv[1:] or [""]
-    if name in PROGRAMS:
-        sys.exit(importlib.import_module(PROGRAMS[name].module).main(arguments))
+    if subcommand := (COMMANDS | PROGRAMS).get(name):
+        with lasting_objects():
+            module = importlib.import_module(subcommand.module)
+        if name in PROGRAMS:
+            sys.exit(module.main(arguments))
 
     from salver.cli import salver
 

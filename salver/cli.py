@@ -5,7 +5,7 @@ import importlib
 import click
 from click.shell_completion import CompletionItem
 
-from salver.subcommands import CLUSTER, LOCAL, OFFLINE, PROGRAMS
+from salver.subcommands import CLUSTER, COMMANDS, LOCAL, OFFLINE, PROGRAMS
 
 _SECTIONS = {
     "On this machine": LOCAL,
@@ -13,17 +13,16 @@ _SECTIONS = {
     "On any cluster": CLUSTER,
     "In pods": PROGRAMS,
 }
-_COMMANDS = LOCAL | OFFLINE | CLUSTER
 
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(_COMMANDS[cmd_name].module).command
+        command: click.Command = importlib.import_module(COMMANDS[cmd_name].module).command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -34,7 +33,7 @@ class _LazyGroup(click.Group):
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         return [
             CompletionItem(name, help=subcommand.summary)
-            for name, subcommand in _COMMANDS.items()
+            for name, subcommand in COMMANDS.items()
             if name.startswith(incomplete)
         ]
 

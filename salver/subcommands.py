@@ -30,6 +30,7 @@ CLUSTER = {
     "uninstall": Subcommand("salver.commands.uninstall", "Remove Salver and leave users' resources alone."),
     "migrate": Subcommand("salver.commands.migrate", "Report what a switch from KServe would do, or go back."),
 }
+COMMANDS = LOCAL | OFFLINE | CLUSTER
 
 # For pods. These take KServe's Go-style flags, so each parses its own: `main(arguments) -> int`.
 PROGRAMS = {

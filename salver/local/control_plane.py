@@ -106,7 +106,8 @@ class ControlPlane:
             "--service-cluster-ip-range=10.96.0.0/16",
             # Endpoints refuse a loopback address.
             "--endpoint-reconciler-type=none",
-            "--feature-gates=ImageVolume=true",
+            # Estimating sizes needs a newer etcd, and would time out for each kind once a minute.
+            "--feature-gates=ImageVolume=true,SizeBasedListCostEstimate=false",
             "--profiling=false",
         ]
 

@@ -79,7 +79,7 @@ class Supervisor:
         await bootstrap.until_answered(lambda: _connect(plane.etcd_port))
         self._launch(Component("kube-apiserver", plane.api_server()))
         ports = (self._settings.gateway_port, self._run.mesh_port, self._run.metrics_port)
-        traefik = Traefik(plane.binaries, self._home.run / "gateway", *ports)
+        traefik = Traefik(plane.binaries, self._home.run / "gateway", plane.pki.server, *ports)
         self._launch(Component("traefik", traefik.command()))
         await self._serve(files_application(self._settings), self._settings.files_port)
         client = await self._parts.enter_async_context(

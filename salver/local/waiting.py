@@ -58,7 +58,8 @@ async def wait_until_ready(
                 raise NotReady(resource, f"{progress.message} Gave up after {timeout:g} s; --timeout waits longer.")
         elif asked - began > timeout:
             raise UserError(f"the cluster did not settle within {timeout:g} s. Logs are in {home.logs}.")
-        await asyncio.sleep(min(max(0.1, 4 * (time.monotonic() - asked)), 1))
+        # Looking more often would take the processor from the pods that are starting.
+        await asyncio.sleep(min(max(0.25, 9 * (time.monotonic() - asked)), 1))
 
 
 async def is_routed(client: Client, home: Home) -> bool:

@@ -13,6 +13,7 @@ import aiohttp
 
 from salver.local.gateway.routing import EXTERNAL
 from salver.local.home import loopback_url
+from salver.local.pki import KeyPair
 from salver.local.ports import LOOPBACK
 from serving.integrations.istio import MESH
 from serving.kube.objects import Manifest
@@ -41,6 +42,7 @@ ROLLOUT_QUERIES = {
 class Traefik:
     binaries: Path
     folder: Path
+    keys: KeyPair
     gateway_port: int
     mesh_port: int
     admin_port: int
@@ -69,7 +71,10 @@ class Traefik:
         path = "/loaded/" + hashlib.sha256(json.dumps(routing).encode()).hexdigest()[:16]
         marker = {"entryPoints": [_ADMIN], "rule": f'Path("{path}")', "service": "noop@internal"}
         http = routing | {"routers": routing.get("routers", {}) | {"loaded": marker}}
-        text = _MISREAD.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps({"http": http}, ensure_ascii=False))
+        # No port has TLS, but without a certificate Traefik would generate an RSA key at every change.
+        certificate = {"certFile": str(self.keys.certificate), "keyFile": str(self.keys.key)}
+        whole = {"http": http, "tls": {"stores": {"default": {"defaultCertificate": certificate}}}}
+        text = _MISREAD.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(whole, ensure_ascii=False))
         scratch = self.folder / "routing.yaml"
         scratch.write_bytes(text.encode())
         scratch.replace(self._watched / scratch.name)

@@ -16,12 +16,12 @@ from salver.errors import UserError
 from salver.local.binaries import Binaries
 from salver.local.cache import cache_entry, fill
 from salver.local.node.errors import CannotPull
+from serving.pod.server.formats import FORMATS
 
 PYTHON_ANNOTATION = "local.salver.dev/python"
 """On a pod: the user's own environment or interpreter. Keys under `salver.dev/` never reach pods; this one must."""
 
 _PYTHON_VERSIONS = ("3.11", "3.12")
-_FRAMEWORK_EXTRAS = {"sklearn", "xgboost", "lightgbm", "onnx"}
 _DESCRIBE = """
 import importlib.metadata, json, site, sys
 versions = {(found.metadata["Name"] or "").lower(): found.version for found in importlib.metadata.distributions()}
@@ -74,7 +74,7 @@ def _over(python: Path, requirements: Requirements) -> Path:
     version, sites, installed = json.loads(_run([str(python), "-I", "-c", _DESCRIBE], f"Cannot run {python}"))
     if version not in _PYTHON_VERSIONS:
         raise CannotPull(f"{python} is Python {version}, and the model server needs {' or '.join(_PYTHON_VERSIONS)}.")
-    extras = {"server" if extra in _FRAMEWORK_EXTRAS else extra for extra in requirements.extras}
+    extras = {"server" if extra in FORMATS else extra for extra in requirements.extras}
     # The server needs these two as well, and its copies hide the user's. Pickles depend on their versions.
     pins = [f"{name}=={installed[name]}" for name in ("numpy", "pandas") if name in installed]
     return _environment(python, Requirements(tuple(extras)).listed(), pins, sites)

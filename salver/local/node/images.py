@@ -9,6 +9,7 @@ from salver.local.binaries import Binaries
 from salver.local.node.environments import Requirements
 from salver.local.node.errors import CannotPull
 from serving.kube.objects import Manifest
+from serving.pod.server.formats import FORMATS
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ def _salver(role: str, *defaults: str) -> tuple[str, ...]:
 
 
 _MODEL_SERVER = Image(
-    Requirements(extras=("sklearn", "xgboost", "lightgbm", "onnx")),
+    Requirements(extras=tuple(FORMATS)),
     _salver("model-server", "--model_dir=/mnt/models", "--http_port=8080", "--grpc_port=8081"),
     loads_models=True,
     slow_imports=("kserve", "sklearn.linear_model"),

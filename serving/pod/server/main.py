@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from serving.pod.server.formats import LoadError
 from serving.pod.termination import fail
+from serving.startup import lasting_objects
 
 
 def main(arguments: Sequence[str]) -> int:
     try:
-        from serving.pod.server.options import parse_options
-        from serving.pod.server.serve import ListenError, serve
+        with lasting_objects():
+            from serving.pod.server.options import parse_options
+            from serving.pod.server.serve import ListenError, serve
     except ModuleNotFoundError as error:
         return fail(
             f"The model server needs the Python package {error.name}. "

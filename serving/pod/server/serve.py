@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import gc
 import logging
 import os
 import re
@@ -22,6 +21,7 @@ from serving.pod.server.formats import FORMATS, LoadError, visible
 from serving.pod.server.model import ServedModel, import_library, load_model
 from serving.pod.server.protocols import grpc_server, rest_server
 from serving.pod.server.repository import Repository
+from serving.startup import lasting_objects
 
 _DRAIN_SECONDS = 30
 _MODELCAR_SECONDS = 60
@@ -38,8 +38,8 @@ def serve(options: argparse.Namespace) -> None:
     if options.workers > 1:
         logger.warning("--workers has no effect: this server is one process, and predicts on a pool of threads.")
 
-    repository = _open_repository(options)
-    gc.freeze()  # The libraries' objects live for ever, and each full collection would stall requests to scan them.
+    with lasting_objects():
+        repository = _open_repository(options)
     run = asyncio.run if options.event_loop == "asyncio" else uvloop.run
     try:
         run(_answer(repository, options))
