@@ -5,7 +5,6 @@ import json
 import tarfile
 import threading
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
@@ -113,10 +112,16 @@ def test_s3(fetch, agent_s3):
 
 
 def test_s3_listing_goes_past_one_page(agent_s3, fetch):
-    client, keys = agent_s3.client(), {f"agent/many/{number}" for number in range(1001)}
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda key: client.put_object(Bucket=agent_s3.bucket, Key=key, Body=b""), keys))
-    assert set(buckets.open_readable_bucket("s3", agent_s3.bucket).keys("agent/many/")) == keys
+    keys = {f"agent/many/{number}" for number in range(5)}
+    for key in keys:
+        agent_s3.put(key, b"")
+    bucket, pages = buckets.open_readable_bucket("s3", agent_s3.bucket), []
+
+    def ask_for_a_short_page(params, **_):
+        pages.append(params.setdefault("MaxKeys", 2))
+
+    bucket._client.meta.events.register("provide-client-params.s3.ListObjectsV2", ask_for_a_short_page)
+    assert (set(bucket.keys("agent/many/")), len(pages)) == (keys, 3)
 
 
 def test_google_storage(fetch, running, monkeypatch):

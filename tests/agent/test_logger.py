@@ -170,7 +170,7 @@ async def test_the_environments_proxy_is_used_but_not_for_loopback(running, monk
 @pytest.fixture
 def stored(agent_s3, request):
     """A bucket URL of the test's own, and what has been stored under it."""
-    client, folder = agent_s3.client(), request.node.originalname + str(id(request))
+    client, folder = agent_s3.client, request.node.originalname + str(id(request))
 
     def objects():
         keys = [item["Key"] for item in client.list_objects_v2(Bucket="models", Prefix=folder).get("Contents", ())]

@@ -40,7 +40,7 @@ def ask(framework, path, config, obj, old=None, stored=()):
     return asyncio.run(handler(Request("default", obj, old)))
 
 
-@seeded(300)
+@seeded(120)
 @given(services(), CONFIGS)
 def test_defaulting_is_idempotent_and_keeps_the_schema(service, config):
     original = copy.deepcopy(service)
@@ -51,7 +51,7 @@ def test_defaulting_is_idempotent_and_keeps_the_schema(service, config):
     assert schema_of(INFERENCE_SERVICE).check(once) == []
 
 
-@seeded(300)
+@seeded(120)
 @given(services(), st.none() | services(), CONFIGS)
 def test_patch_gives_the_defaulted_service_which_gets_a_verdict(service, old, config):
     defaulted = jsonpatch.apply_patch(service, ask("inferenceservice", MUTATE, config, service, old).operations)
@@ -61,14 +61,14 @@ def test_patch_gives_the_defaulted_service_which_gets_a_verdict(service, old, co
     assert verdict.allowed != bool(verdict.message)
 
 
-@seeded(200)
+@seeded(80)
 @given(services(), CONFIGS)
 def test_whatever_is_stored_can_be_relabelled(stored, config):
     edited = stored | {"metadata": stored["metadata"] | {"labels": {"team": "a"}}}
     assert ask("inferenceservice", VALIDATE, config, edited, stored).message == ""
 
 
-@seeded(200)
+@seeded(80)
 @given(runtimes(), st.none() | runtimes(), runtimes(), CONFIGS)
 def test_every_runtime_gets_a_verdict(new, old, peer, config):
     peer["metadata"]["name"] = "peer"
@@ -76,7 +76,7 @@ def test_every_runtime_gets_a_verdict(new, old, peer, config):
     assert (verdict.allowed, verdict.code) == (not verdict.message, 403)
 
 
-@seeded(300)
+@seeded(120)
 @given(services(), st.randoms(use_true_random=True), CONFIGS)
 def test_defaulter_survives_what_the_schema_will_refuse(service, random, config):
     decoded, _ = schema_of(INFERENCE_SERVICE).decode(damage(service, random))

@@ -1,5 +1,6 @@
 """A real etcd and kube-apiserver, as `salver up` starts them. No controller or node runs, so pods never start."""
 
+import base64
 import json
 import re
 import secrets
@@ -25,8 +26,9 @@ _AUDIT_POLICY = {
         {"level": "Metadata"},
     ],
 }
+_ETCD_SOCKET = "etcd:0"  # In the folder. etcd wants even the name of a Unix socket to have a port.
 # Requests come one or two at a time, so more threads only spin, and a little memory spares many collections.
-_THRIFTY_GO = {"GOMAXPROCS": "1", "GOGC": "400"}
+THRIFTY_GO = {"GOMAXPROCS": "1", "GOGC": "400"}
 
 
 class ApiServer:
@@ -41,6 +43,8 @@ class ApiServer:
         self.ca_bundle = self.control_plane.ca_bundle
         self.kubectl = self.control_plane.binaries / "kubectl"
         self.kube = Kube.connect(self.url, self.pki.authority.certificate, self.control_plane.tokens["admin"])
+        socket = httpx.HTTPTransport(uds=str(folder / _ETCD_SOCKET), verify=False)
+        self._etcd = httpx.Client(transport=socket, base_url="http://etcd/v3/kv", timeout=90)
         (folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
         (folder / "audit.log").touch()
         self._flags = [
@@ -55,7 +59,7 @@ class ApiServer:
 
     def __enter__(self):
         try:
-            self._spawn("etcd", [*self.control_plane.etcd(), "--unsafe-no-fsync", "--max-txn-ops=10000"])
+            self._spawn("etcd", [*self.control_plane.etcd(), *self._etcd_flags()])
             self.start()
         except BaseException:
             self.__exit__()
@@ -66,6 +70,7 @@ class ApiServer:
         for name in reversed(list(self._processes)):
             self._kill(name)
         self.kube.http.close()
+        self._etcd.close()
 
     def start(self):
         self._spawn("kube-apiserver", [*self.control_plane.api_server(), *self._flags])
@@ -85,8 +90,13 @@ class ApiServer:
         This goes to etcd, where it is one request, and where no finalizer, webhook or missing controller is in the way.
         """
         if keys := self._keys() - self._lasting_keys:
-            deletions = "".join(f"del {json.dumps(key)}\n" for key in sorted(keys))
-            self._etcdctl("txn", stdin=f"\n{deletions}\n\n")
+            deletions = [{"request_delete_range": {"key": key}} for key in keys]
+            self._etcd.post("/txn", json={"success": deletions}).raise_for_status()
+
+    def stored_plurals(self):
+        """Has the plural of each kind that has an object. This one request spares a list for every other kind."""
+        words = {word for key in self._keys() for word in base64.b64decode(key).decode().split("/")[2:4]}
+        return words | {"ingresses"} if "ingress" in words else words
 
     def kubeconfig(self, user="admin"):
         """The path of a kubeconfig for `admin` or `manager`, who may both do anything."""
@@ -120,24 +130,19 @@ class ApiServer:
         ]
 
     def _keys(self):
-        return set(self._etcdctl("get", "--prefix", "--keys-only", "/registry/").split())
+        """In base64, as etcd's JSON has them."""
+        first, end = (base64.b64encode(key).decode() for key in (b"/registry/", b"/registry0"))
+        found = self._etcd.post("/range", json={"key": first, "range_end": end, "keys_only": True})
+        return {each["key"] for each in found.raise_for_status().json()["kvs"]}
 
-    def _etcdctl(self, *arguments, stdin=""):
-        command = [
-            self.control_plane.binaries / "etcdctl",
-            f"--endpoints=https://127.0.0.1:{self.control_plane.etcd_port}",
-            f"--cacert={self.pki.authority.certificate}",
-            f"--cert={self.pki.client.certificate}",
-            f"--key={self.pki.client.key}",
-            *("--dial-timeout=90s", "--command-timeout=90s"),
-            *arguments,
-        ]
-        return subprocess.check_output(command, input=stdin, text=True, env=_THRIFTY_GO)
+    def _etcd_flags(self):
+        listen = f"https://127.0.0.1:{self.control_plane.etcd_port},unix://{_ETCD_SOCKET}"
+        return ["--unsafe-no-fsync", "--max-txn-ops=10000", "--enable-grpc-gateway", f"--listen-client-urls={listen}"]
 
     def _spawn(self, name, command):
         with (self.folder / f"{name}.log").open("ab") as log:
             self._processes[name] = subprocess.Popen(
-                command, env=_THRIFTY_GO, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command, cwd=self.folder, env=THRIFTY_GO, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
     def _kill(self, name):

@@ -22,6 +22,13 @@ _NAMESPACED = (
     "ServiceAccount",
     "PodDisruptionBudget",
 )
+_RUNTIMES = (
+    "kserve-sklearnserver",
+    "kserve-tritonserver",
+    "salver-onnxserver",
+    "kserve-huggingfaceserver-multinode",
+    "default",
+)
 _ROLES = ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
 
 
@@ -69,10 +76,15 @@ class BareCluster:
         wait_for(lambda: not self.crds(), what="the CRDs to go")
 
 
+def _few_runtimes():
+    return [obj for obj in manifests.load("runtimes") if obj["metadata"]["name"] in _RUNTIMES]
+
+
 @pytest.fixture
 def bare_cluster(api_server, monkeypatch):
-    """Whatever the test creates is erased after it. `salver install` applies the light CRDs."""
+    """Whatever the test creates is erased after it. `salver install` applies the light CRDs, and few runtimes."""
     monkeypatch.setattr(manifests, "crds", light_crds)
+    monkeypatch.setattr(manifests, "runtimes", _few_runtimes)
     cluster = BareCluster(api_server)
     api_server.reset()
     yield cluster

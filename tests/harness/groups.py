@@ -4,6 +4,8 @@ A test is in the group that it names with `@pytest.mark.xdist_group("name")`, or
 that it uses, or else in a group with the rest of its file.
 """
 
+import os
+
 import pytest
 
 GROUPS = ("second_cluster", "mostly_waiting", "local_cluster", "manager", "api_server")
@@ -15,6 +17,12 @@ def pytest_collection_modifyitems(items):
     for item, group in groups.items():
         item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=lambda item: GROUPS.index(groups[item]) if groups[item] in GROUPS else len(GROUPS))
+
+
+def pytest_runtest_setup(item):
+    """A worker that has come to the groups of single files gives way to those with a long group still to finish."""
+    if hasattr(item.config, "workerinput") and _group_of(item) not in GROUPS:
+        os.nice(19)
 
 
 def _group_of(item):

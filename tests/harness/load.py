@@ -8,7 +8,7 @@ from contextlib import closing
 
 from tests.harness.waiting import wait_for
 
-_HOLD_SECONDS = 0.03
+_HOLD_SECONDS = 0.05
 
 
 class Load:

@@ -23,6 +23,7 @@ import pytest
 from salver.local.home import Home, loopback_url
 from salver.local.pki import Pki
 from salver.local.ports import free_port
+from tests.harness.api_server import THRIFTY_GO
 from tests.harness.commands import run_salver
 from tests.harness.crds import light_crds
 from tests.harness.kube import Kube, KubeError
@@ -42,7 +43,7 @@ class LocalCluster:
     def __init__(self, folder, **env):
         self.home = Home(folder)
         self.kubeconfig = self.home.kubeconfig
-        self.env = {"SALVER_HOME": str(folder), "KUBECONFIG": str(self.kubeconfig)} | env
+        self.env = {"SALVER_HOME": str(folder), "KUBECONFIG": str(self.kubeconfig)} | THRIFTY_GO | env
         self.kube = None
 
     def __enter__(self):

@@ -104,9 +104,11 @@ class Manager:
             return snapshot
 
         def settled():
-            for cache in idle()["caches"]:
+            caches, stored = idle()["caches"], self.server.stored_plurals()
+            for cache in caches:
                 assert cache["synced"]
-                if cache["available"] and not cache.get("fieldSelector"):
+                plural = cache["path"].rpartition("/")[2]
+                if cache["available"] and plural in stored and not cache.get("fieldSelector"):
                     assert self._versions(cache, namespace).items() <= cache["resourceVersions"].items()
             return idle()
 
@@ -139,10 +141,8 @@ class Manager:
         path = cache["path"]
         params = {"labelSelector": cache["labelSelector"]} if "labelSelector" in cache else {}
         accept = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
-        listed = self.kube.http.get(path, params=params, headers=accept)
-        if listed.status_code == 404:
-            return {}  # An earlier test's CRD, which the manager has not yet missed.
-        found = (item["metadata"] for item in listed.json()["items"] or ())
+        listed = self.kube.http.get(path, params=params, headers=accept).json()
+        found = (item["metadata"] for item in listed["items"] or ())
         return {
             "/".join(filter(None, (each.get("namespace"), each["name"]))): each["resourceVersion"]
             for each in found

@@ -1,8 +1,8 @@
-"""A real S3 server (SeaweedFS) on loopback, which demands credentials."""
+"""A real S3 server (MinIO) on loopback, which demands credentials."""
 
-import json
-import os
+import functools
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -21,6 +21,7 @@ class S3Server:
     access_key: str = "test-access-key"
     secret_key: str = "test-secret-key"
 
+    @functools.cached_property
     def client(self):
         import boto3
         from botocore.config import Config
@@ -36,51 +37,35 @@ class S3Server:
 
     def put(self, key, content):
         """Store an object, and return its URI."""
-        self.client().put_object(Bucket=self.bucket, Key=key, Body=content)
+        self.client.put_object(Bucket=self.bucket, Key=key, Body=content)
         return f"s3://{self.bucket}/{key}"
 
 
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
     try:
-        weed = Binaries("seaweedfs", ("seaweedfs",)).fetch() / "weed"
+        minio = Binaries("minio", ("minio-server",)).fetch() / "minio"
     except UserError as error:
-        pytest.skip(f"SeaweedFS is not available: {error}")
+        pytest.skip(f"MinIO is not available: {error}")
 
-    folder, port = tmp_path_factory.mktemp("s3"), free_port()
-    server = S3Server(f"127.0.0.1:{port}")
-    keys = {"accessKey": server.access_key, "secretKey": server.secret_key}
-    identity = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    command = [weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", f"-s3.port={port}"]
-    command += [f"-s3.config={folder / 's3.json'}", f"-s3.port.grpc={free_port()}", *_FLAGS]
-    for part in ("master", "volume", "filer"):
-        command += [f"-{part}.port={free_port()}", f"-{part}.port.grpc={free_port()}"]
-
+    folder, server = tmp_path_factory.mktemp("s3"), S3Server(f"127.0.0.1:{free_port()}")
+    command = [minio, "server", f"--address={server.endpoint}", folder / "data"]
+    env = {"HOME": str(folder), "MINIO_ROOT_USER": server.access_key, "MINIO_ROOT_PASSWORD": server.secret_key}
+    env |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
     with (folder / "log").open("wb") as log:
-        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=os.environ | _ENVIRONMENT)
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
     try:
-        wait_for(lambda: _takes_objects(server, process, folder), what="SeaweedFS")
+        wait_for(lambda: _create_bucket(server, process, folder), what="MinIO")
         yield server
     finally:
         process.kill()
         process.wait()
 
 
-# By default the first write waits for seven volumes.
-_ENVIRONMENT = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-_FLAGS = ["-master.volumeSizeLimitMB=16", "-volume.max=64", "-master.telemetry=false", "-s3.port.iceberg=0"]
-
-
-def _takes_objects(server, process, folder):
+def _create_bucket(server, process, folder):
     from botocore.exceptions import BotoCoreError, ClientError
 
     if process.poll() is not None:
-        pytest.fail(f"SeaweedFS stopped:\n{(folder / 'log').read_text()[-3000:]}")
-    try:
-        client = server.client()
-        if not client.list_buckets()["Buckets"]:
-            client.create_bucket(Bucket=server.bucket)
-        return server.put("ready", b"ready")
-    except (BotoCoreError, ClientError):
-        return False
+        pytest.fail(f"MinIO stopped:\n{(folder / 'log').read_text()[-3000:]}")
+    with suppress(BotoCoreError, ClientError):
+        return server.client.create_bucket(Bucket=server.bucket)

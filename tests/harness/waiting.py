@@ -5,19 +5,20 @@ import inspect
 import time
 
 
-def wait_for(condition, timeout=90, what=None):
+def wait_for(condition, timeout=90, what=None, pause=0.02):
     """Call `condition` until it returns something true, and return that.
 
     A failed assertion or a missing key in it means "not yet"; the last one is the cause of a time-out.
+    `pause` is the first one, which a condition that is costly to check may lengthen.
     """
     last = None
-    for pause in _pauses(timeout):
+    for seconds in _pauses(timeout, pause):
         try:
             if last := condition():
                 return last
         except (AssertionError, LookupError) as error:
             last = error
-        time.sleep(pause)
+        time.sleep(seconds)
     raise _timed_out(condition, timeout, what, last)
 
 
@@ -35,11 +36,11 @@ async def eventually(condition, timeout=90, what=None):
     raise _timed_out(condition, timeout, what, last)
 
 
-def _pauses(timeout):
-    deadline, pause = time.monotonic() + timeout, 0.01
+def _pauses(timeout, first=0.02):
+    deadline, pause = time.monotonic() + timeout, first
     while time.monotonic() < deadline:
         yield pause
-        pause = min(pause * 1.5, 0.25)
+        pause = max(first, min(pause * 1.5, 0.3))
 
 
 def _timed_out(condition, timeout, what, last):

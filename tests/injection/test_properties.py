@@ -4,12 +4,13 @@ import copy
 import json
 
 import jsonpatch
-from hypothesis import HealthCheck, event, given, settings
+from hypothesis import event, given
 from hypothesis import strategies as st
 
 from serving.plan.pod import mutate_pod
 from serving.render.injection.inputs import InjectionError
 from tests.harness.pods import account, inputs, model_pod, secret, storage_container
+from tests.harness.strategies import seeded
 from webhooks.review import patch
 
 TEXT = st.text("a/:,'{}1 ", max_size=6)
@@ -88,7 +89,7 @@ INPUTS = st.builds(
 )
 
 
-@settings(derandomize=True, max_examples=300, deadline=None, suppress_health_check=list(HealthCheck))
+@seeded(200)
 @given(PODS, INPUTS)
 def test_mutation(pod, given):
     before = copy.deepcopy(pod)

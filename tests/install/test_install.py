@@ -155,6 +155,7 @@ def test_uninstall_leaves_users_resources_and_what_they_need(bare_cluster):
     assert "not installed" in bare_cluster.salver("uninstall")
 
 
+@pytest.mark.peer
 def test_helm_installs_in_one_pass_and_upgrades_without_touching_models(bare_cluster, packaging):
     kube = bare_cluster.kube
     where = [f"--kubeconfig={bare_cluster.kubeconfig}", "--namespace=kserve"]

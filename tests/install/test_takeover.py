@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.harness.kube import load_yaml
 from tests.harness.manager import sklearn_service
 
 MANAGER = "kserve-controller-manager"
@@ -76,7 +77,9 @@ webhooks:
 @pytest.fixture
 def kubeflow(bare_cluster):
     kube = bare_cluster.kube.add_namespace("kubeflow")
-    kube.apply_all(KSERVE)
+    for obj in load_yaml(KSERVE):
+        # Field managers are sorted by second and then by name, so with this name Salver's always comes after.
+        kube.apply(obj, manager="kubectl")
     return kube
 
 

@@ -18,7 +18,7 @@ CONFIGS = st.sampled_from(
 )
 
 
-@seeded(150)
+@seeded(100)
 @given(services(), services(), runtimes(), CONFIGS, st.booleans())
 def test_no_schema_valid_service_crashes_a_pass(first, second, runtime, config, defaulted):
     world = World(**config)

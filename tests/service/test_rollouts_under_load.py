@@ -127,7 +127,7 @@ def prometheus(cluster, folder):
             process.kill()
 
 
-@pytest.mark.xdist_group("mostly_waiting")
+@pytest.mark.peer
 @pytest.mark.timeout(600)
 def test_prometheus_decides_an_automatic_rollout(local_cluster, kube, tmp_path):
     automatic = {

@@ -104,7 +104,7 @@ def explained(kubeconfig, name, link, *words):
         assert [each for each in words if each not in json.dumps(chain["cause"])] == [], chain["cause"]
         return chain
 
-    return wait_for(names_the_cause, 240)
+    return wait_for(names_the_cause, 240, pause=0.5)
 
 
 CAUSES = {
@@ -123,8 +123,10 @@ CAUSES = {
 
 
 @pytest.mark.parametrize(("name", "cause"), CAUSES.items(), ids=list(CAUSES))
-def test_a_tenant_is_told_the_true_cause(tenant, name, cause):
+def test_a_tenant_is_told_the_true_cause(cluster, tenant, name, cause):
     assert explained(tenant, name, *cause)["ready"] is False
+    if cause[0] in ("download", "load"):
+        cluster.kube.delete("InferenceService", name, NAMESPACE)  # Each restart takes the processor from other tests.
 
 
 def test_a_graph_is_explained_through_its_step(tenant):
