@@ -14,6 +14,8 @@ os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+gc.disable()  # Until the tests have been collected.
+
 pytest.register_assert_rewrite("tests.harness")
 pytest_plugins = [
     f"tests.harness.{path.stem}"
@@ -26,3 +28,4 @@ def pytest_collection_finish():
     """All that is imported by now lasts for the whole run, so the garbage collector need not go over it again."""
     gc.freeze()
     gc.set_threshold(20_000)
+    gc.enable()
