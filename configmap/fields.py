@@ -11,8 +11,8 @@ from configmap.duration import parse_duration
 from configmap.gotemplate import Template
 from configmap.quantity import parse_quantity
 
-_LABEL = "[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
-_NAMESPACED_NAME = re.compile(f"{_LABEL}/{_LABEL}")
+DNS_LABEL = "[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+_NAMESPACED_NAME = re.compile(f"{DNS_LABEL}/{DNS_LABEL}")
 
 
 def parse_namespaced_name(text: str) -> tuple[str, str]:

@@ -105,9 +105,9 @@ class View(ABC):
     def lookup(self, kind: Kind[T], index: str, value: str) -> Sequence[T]:
         """The objects under `value` in one of `INDEXES`; none if the kind is not served."""
 
-    @abstractmethod
     def ask(self, query: Query[Answer]) -> Answer | None:
         """The answer, or None where nobody can be asked."""
+        return None
 
     def read(self, references: Sequence[Reference]) -> Sequence[Manifest | None]:
         """For Secrets and ServiceAccounts, which a view of a live cluster fetches by name and never lists."""
@@ -161,6 +161,3 @@ class StaticView(View):
 
     def lookup(self, kind: Kind[T], index: str, value: str) -> Sequence[T]:
         return self._index.get((kind.api_version, kind.name, index, value), ())
-
-    def ask(self, query: Query[Answer]) -> None:
-        return None

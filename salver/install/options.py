@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import click
 
+from configmap.fields import DNS_LABEL
 from salver.errors import UserError
 
 
@@ -22,7 +23,7 @@ namespace_option = click.option(
     "-n",
     "--namespace",
     metavar="NAME",
-    callback=matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a namespace name"),
+    callback=matching(DNS_LABEL, "a namespace name"),
     help="The manager's namespace. Default: where KServe or Salver is installed.",
 )
 timeout_option = click.option(

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import signal
 import ssl
 import sys
 from collections.abc import Coroutine
@@ -28,6 +27,7 @@ from salver.local.node.node import Node
 from salver.local.node.server import node_application, node_tls
 from salver.local.ports import LOOPBACK, free_port
 from salver.local.processes import kill_remaining
+from serving.http.lifecycle import stop_signal
 from serving.kube.client import Client
 from serving.kube.cluster import Cluster
 from serving.kube.errors import KubeError
@@ -44,13 +44,11 @@ class Supervisor:
         self._settings = home.settings()
         self._control_plane = ControlPlane(home.control_plane, CLUSTER.fetch(), self._settings.api_port)
         self._run = RunState(os.getpid(), mesh_port=free_port(), metrics_port=free_port())
-        self._stop = asyncio.Event()
         self._parts = contextlib.AsyncExitStack()
 
     async def run(self) -> None:
         """Until a signal or a failure. Parts then stop in the reverse of the order in which they started."""
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
+        self._stop = stop_signal()
         try:
             async with self._parts:
                 starting = asyncio.create_task(self._stop_on_failure(self._start_in_time()))

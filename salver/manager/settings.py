@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from configmap.fields import DNS_LABEL
 from salver.manager.config_file import read_config_file
 from salver.manager.frameworks import FRAMEWORKS
 from salver.manager.gates import gate_problems
@@ -59,7 +60,7 @@ def _contradictions(options: Options) -> Iterator[str]:
     if options.leader_elect_renew_deadline <= 1.2 * options.leader_elect_retry_period:
         yield "the renew deadline must be longer than 1.2 times the retry period"
     for namespace in (options.namespace, *options.namespaces):
-        if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
+        if not re.fullmatch(DNS_LABEL, namespace):
             yield f"{namespace!r} is not the name of a namespace"
     for name in options.frameworks or ():
         if name not in FRAMEWORKS:

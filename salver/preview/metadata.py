@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from configmap.fields import DNS_LABEL
 from serving.api.problems import Problem
 from serving.kube.objects import Manifest, annotations_of, labels_of
 
-_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_SUBDOMAIN = rf"(?=[^/]{{1,253}}(/|\Z)){_DNS_LABEL}(\.{_DNS_LABEL})*"
+_NAME_PART = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = rf"(?=[^/]{{1,253}}(/|\Z)){_NAME_PART}(\.{_NAME_PART})*"
 _WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = f"({_SUBDOMAIN}/)?{_WORD}"
 _WORD_RULE = "use at most 63 letters, digits, dashes, dots and underscores, with a letter or digit at each end"
@@ -20,7 +21,7 @@ def check_metadata(obj: Manifest) -> Iterator[Problem]:
     if not re.fullmatch(_SUBDOMAIN, name):
         fix = "use at most 253 lower-case letters, digits, dashes and dots, with a letter or digit at each end"
         yield Problem("metadata.name", f'"{name[:80]}" is not a Kubernetes name', fix)
-    if namespace and not (len(namespace) <= 63 and re.fullmatch(_DNS_LABEL, namespace)):
+    if namespace and not re.fullmatch(DNS_LABEL, namespace):
         fix = "use at most 63 lower-case letters, digits and dashes, with a letter or digit at each end"
         yield Problem("metadata.namespace", f'"{namespace[:80]}" cannot be a namespace', fix)
     for key, value in labels_of(obj).items():

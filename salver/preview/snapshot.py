@@ -13,7 +13,7 @@ from serving.kube.errors import Forbidden
 from serving.kube.fetching import Fetched
 from serving.kube.kinds import CONFIG_MAP, POD
 from serving.kube.objects import AnyKind, Key, Kind, Manifest, Reference, T, key_of
-from serving.view import Answer, ClusterInfo, Query, StaticView, View
+from serving.view import ClusterInfo, StaticView, View
 
 
 class Snapshot:
@@ -105,9 +105,6 @@ class LiveView(View):
             live = list(self._snapshot.listed(kind, self._namespace).lookup(kind, index, value))
         kept = [obj for obj in live if self._proposed.get(kind, key_of(obj)) is None]
         return [*kept, *self._proposed.lookup(kind, index, value)]
-
-    def ask(self, query: Query[Answer]) -> None:
-        return None
 
     def read(self, references: Sequence[Reference]) -> Sequence[Manifest | None]:
         return [self._proposed.get(*each) or self._snapshot.objects[each] for each in references]

@@ -18,20 +18,14 @@ _TOKEN = re.compile(rb"[\w.-]+")
 
 
 async def forward(
-    request: Request,
-    pool: Pool,
-    origin: Origin,
-    *,
-    headers: Headers | None = None,
-    body: bytes | AsyncIterable[bytes] | None = None,
+    request: Request, pool: Pool, origin: Origin, *, body: bytes | AsyncIterable[bytes] | None = None
 ) -> Response:
     """Pass a request on, and return as soon as the head of the answer is in.
 
     Give `body` if the request's own has been read. A caller that does not return the response to its server must
     call `on_done` itself.
     """
-    if headers is None:
-        headers = forwarded_headers(request)
+    headers = forwarded_headers(request)
     if request.upgrade:
         headers = [*headers, (b"connection", b"upgrade"), (b"upgrade", request.upgrade)]
     if body is None:

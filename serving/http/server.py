@@ -56,9 +56,9 @@ class Server:
         """When the latest request began, by `time.monotonic`."""
         return self._state.last_request
 
-    async def listen(self, host: str, port: int, *, reuse_port: bool = False) -> int:
+    async def listen(self, host: str, port: int) -> int:
         """Start accepting connections, and return the port, which matters if it was given as 0."""
-        listener = bind(host, port, reuse_port=reuse_port)
+        listener = bind(host, port)
         await self.accept_from(listener)
         return int(listener.getsockname()[1])
 

@@ -49,13 +49,12 @@ class Backoff:
 
     _FORGET_AFTER = 120
 
-    def __init__(self, clock: Clock = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(self) -> None:
         self._failures = 0
-        self._failed = clock()
+        self._failed = time.monotonic()
 
     def next_delay(self) -> float:
-        now = self._clock()
+        now = time.monotonic()
         if now - self._failed > self._FORGET_AFTER:
             self._failures = 0
         delay = doubling(self._failures, 0.8, 30)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 
 from configmap.config import Config
+from configmap.fields import DNS_LABEL
 from configmap.gotemplate import Template, TemplateError
 from serving.api.status import ServingObject
 from serving.kube.objects import AnyObject, annotations_of, key_of, labels_of
 from serving.render.errors import SpecError
 
-_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
-_DOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})+")
+_DOMAIN = re.compile(rf"{DNS_LABEL}(\.{DNS_LABEL})+")
 
 
 def local_host(name: str, namespace: str, cluster_domain: str) -> str:

@@ -108,7 +108,7 @@ class Unreliable:
 
     async def start(self):
         self.server = Server(self._handle)
-        await self.server.listen("127.0.0.1", self.port, reuse_port=True)
+        await self.server.accept_from(bind("127.0.0.1", self.port, reuse_port=True))
 
     async def die(self):
         await self.server.close()

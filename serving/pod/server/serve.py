@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import signal
-import socket
 import tempfile
 import time
 import warnings
@@ -16,6 +15,7 @@ from pathlib import Path
 import uvloop
 from kserve.logging import configure_logging, logger, trace_logger
 
+from serving.http.server import bind
 from serving.pod import initializer
 from serving.pod.server.formats import FORMATS, LoadError, visible
 from serving.pod.server.model import ServedModel, import_library, load_model
@@ -106,7 +106,10 @@ async def _answer(repository: Repository, options: argparse.Namespace) -> None:
             rpc.add_insecure_port(f"{f'[{host}]' if ':' in host else host or '[::]'}:{options.grpc_port}")
         except RuntimeError as error:
             raise ListenError(host, options.grpc_port, "the port is in use, or the address is not local") from error
-    listener = _listen(host, options.http_port)
+    try:
+        listener = bind(host, options.http_port)
+    except (OSError, OverflowError) as error:
+        raise ListenError(host, options.http_port, error) from error
 
     # uvicorn drains on these, then raises them again for the handler that it found.
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -120,12 +123,3 @@ async def _answer(repository: Repository, options: argparse.Namespace) -> None:
         if initial:
             initial.cancel()
         await rpc.stop(_DRAIN_SECONDS)
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    both = not host and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, dualstack_ipv6=both)
-    except (OSError, OverflowError) as error:
-        raise ListenError(host, port, error) from error

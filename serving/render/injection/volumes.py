@@ -3,14 +3,13 @@
 import hashlib
 import re
 
+from configmap.fields import DNS_LABEL
 from serving.kube.objects import Manifest
 from serving.render.injection.edits import model_readers, mount
 from serving.render.injection.inputs import InjectionError
 
 PVC_SCHEME = "pvc://"
 DOWNLOAD_VOLUME = "kserve-provision-location"
-
-_DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class VolumeNames:
@@ -25,7 +24,7 @@ class VolumeNames:
     def for_path(self, path: str) -> str:
         path = path.strip("/")
         name = path.replace("/", "-")
-        if _DNS_LABEL.fullmatch(name) and self._paths.setdefault(name, path) == path:
+        if re.fullmatch(DNS_LABEL, name) and self._paths.setdefault(name, path) == path:
             return name
         stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:54].strip("-") or "model"
         return f"{stem}-{hashlib.sha256(path.encode(errors='replace')).hexdigest()[:8]}"
