@@ -50,8 +50,7 @@ def read_context(paths: Sequence[Path], name: str | None) -> Context:
         for folder, document in documents:
             for entry in document.get(f"{section}s") or ():
                 if entry["name"] == name:
-                    values = {key: value for key, value in (entry.get(section) or {}).items() if value}
-                    return values | {key: str(folder / values[key]) for key in values.keys() & _PATHS}
+                    return _resolved(entry.get(section) or {}, folder)
         raise CredentialsError(f"there is no {section} named {name!r}")
 
     current = (name for _, document in documents if (name := document.get("current-context")))
@@ -67,6 +66,13 @@ def read_context(paths: Sequence[Path], name: str | None) -> Context:
     if "username" in user:
         user.setdefault("password", "")
     return Context(name, context.get("namespace", "default"), cluster, user, _impersonation(user))
+
+
+def _resolved(entry: Manifest, folder: Path) -> Manifest:
+    values = {key: value for key, value in entry.items() if value not in (None, "", [], {})}
+    if "/" in (command := values.get("exec", {}).get("command", "")):
+        values["exec"] = values["exec"] | {"command": str(folder / command)}
+    return values | {key: str(folder / values[key]) for key in values.keys() & _PATHS}
 
 
 def _read(path: Path) -> Any:

@@ -82,6 +82,7 @@ AS_KUBECTL = {
         "ann",
     ),
     "as nobody": (CA, "as: '', as-groups: null", "admin"),
+    "a name that YAML reads as false": (CA, "as: no", "wrong type.*as"),
     "groups without a user": (CA, "as-groups: [a]", "need `as`"),
     "a uid without a user": (CA, "as-uid: '7'", "need `as`"),
     "extras without a user": (CA, "as-user-extra: {a: [b]}", "need `as`"),
@@ -137,6 +138,15 @@ async def test_an_exec_plugin_is_run_again_after_a_401(api_server, tmp_path):
     async with await Client.connect(write_kubeconfig(tmp_path / "config", api_server, {"exec": plugin})) as client:
         credential(api_server.control_plane.tokens["admin"])
         assert await client.get(NAMESPACE, DEFAULT)
+
+
+async def test_a_plugins_relative_path_follows_its_kubeconfig(load, tmp_path):
+    version = "client.authentication.k8s.io/v1"
+    answer = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": "abc"}}
+    (tmp_path / "plugin").write_text(f"#!/bin/sh\necho '{json.dumps(answer)}'")
+    (tmp_path / "plugin").chmod(0o700)
+    credentials = await load(user=f"exec: {{apiVersion: {version}, command: ./plugin}}")
+    assert await credentials.authorization.header() == "Bearer abc"
 
 
 async def test_a_client_certificate_is_loaded(api_server, tmp_path):
