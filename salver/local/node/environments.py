@@ -56,8 +56,7 @@ def provide(requirements: Requirements, own: str | None = None) -> Path:
         return _fetch(requirements.conda) / "python"
     if all(map(_is_installed, requirements.listed())):
         return Path(sys.executable)
-    # What is installed beside Salver may have saved the model, so the pod gets the same versions.
-    return _environment(Path(sys.executable), [_pinned(line) for line in requirements.listed()])
+    return _environment(Path(sys.executable), list(map(_pinned, requirements.listed())))
 
 
 def interpreter_in(path: str) -> Path:
@@ -115,8 +114,9 @@ def _is_installed(line: str) -> bool:
 
 
 def _pinned(line: str) -> str:
+    """A library beside Salver may have saved the model. Salver's own saved none, and may be too new for the server."""
     needed = Requirement(line)
-    if _is_installed(line):
+    if _is_installed(line) and line not in Requirements().listed():
         needed.specifier = SpecifierSet(f"=={importlib.metadata.version(needed.name)}")
     return str(needed)
 
