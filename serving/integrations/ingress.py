@@ -5,8 +5,7 @@ from typing import TypedDict
 from configmap.config import Config
 from serving.api.inference_service import MODEL_FORMAT_ANNOTATION
 from serving.integrations.base import Router
-from serving.kube.kinds import INGRESS
-from serving.kube.objects import Manifest, Object, annotations_of, key_of
+from serving.kube.objects import Kind, Manifest, Object, annotations_of, key_of
 from serving.render.exposure import Backend, Exposure, is_private, route_metadata
 from serving.render.hosts import external_host
 from serving.render.service import HTTP_PORT
@@ -24,6 +23,9 @@ class _Rule(TypedDict, total=False):
 
 class IngressRoute(Object):
     spec: dict[str, list[_Rule]]
+
+
+INGRESS: Kind[IngressRoute] = Kind("networking.k8s.io/v1", "Ingress", "ingresses")
 
 
 class Ingress(Router[IngressRoute]):

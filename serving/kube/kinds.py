@@ -18,7 +18,6 @@ DEPLOYMENT: Kind[Deployment] = Kind("apps/v1", "Deployment", "deployments")
 HORIZONTAL_POD_AUTOSCALER: Kind[Manifest] = Kind(
     "autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"
 )
-INGRESS: Kind[Manifest] = Kind("networking.k8s.io/v1", "Ingress", "ingresses")
 NETWORK_POLICY: Kind[Manifest] = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 LEASE: Kind[Lease] = Kind("coordination.k8s.io/v1", "Lease", "leases")
 

@@ -9,8 +9,9 @@ from graph.argument import escape_expansion
 from graph.plan import plan_graph
 from graph.workload import deployed_argument
 from salver import manifests
+from serving.integrations.ingress import INGRESS
 from serving.kube.drift import DIGEST_ANNOTATION
-from serving.kube.kinds import DEPLOYMENT, HORIZONTAL_POD_AUTOSCALER, INGRESS, SERVICE
+from serving.kube.kinds import DEPLOYMENT, HORIZONTAL_POD_AUTOSCALER, SERVICE
 from serving.kube.objects import owner_reference
 from serving.view import ClusterInfo, StaticView
 from tests.harness.graphs import URL, call, graph, node

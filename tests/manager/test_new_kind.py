@@ -22,42 +22,43 @@ from serving.plan.resource_kind import ParentKind
 from tests.harness.manager import config_map
 from tests.harness.waiting import eventually
 
-BATCH = serving_kind("v1alpha1", "Batch")
+SWEEP = serving_kind("v1alpha1", "Sweep")
 BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 
 
-class BatchSpec(Struct):
+class SweepSpec(Struct):
     """What to run."""
 
     shards: tuple[str, ...] = ()
 
 
-class Batch(Resource):
+class Sweep(Resource):
     """A kind that only this test has."""
 
-    spec: BatchSpec
+    spec: SweepSpec
     status: Annotated[Status, UNPARSED] = Field(default_factory=Status)
 
 
-def plan_batch(owner, view, *, assume_ready=False):
-    batch = Batch.parse(owner)
-    children = [BUDGET.manifest({"namespace": batch.namespace, "name": name}, spec={}) for name in batch.spec.shards]
+def plan_sweep(owner, view, *, assume_ready=False):
+    sweep = Sweep.parse(owner)
+    children = [BUDGET.manifest({"namespace": sweep.namespace, "name": name}, spec={}) for name in sweep.spec.shards]
     ready = Condition("Ready", "True", message=f"{len(view.children(BUDGET, owner))} shards")
-    return Plan(children, {"conditions": stamp_conditions([ready], batch.status.get("conditions"), view.now)})
+    conditions = stamp_conditions([ready], sweep.status.get("conditions"), view.now)
+    return Plan(children, {"conditions": conditions, "observedGeneration": sweep.metadata.generation})
 
 
 RECORD = ParentKind(
-    kind=BATCH, type=Batch, validate=lambda _: (), plan=plan_batch, children=(BUDGET,), label="serving.kserve.io/batch"
+    kind=SWEEP, type=Sweep, validate=lambda _: (), plan=plan_sweep, children=(BUDGET,), label="serving.kserve.io/sweep"
 )
 
 
 async def test_its_children_are_applied_reported_and_pruned(api_server, kube, namespace):
-    kube.apply_all(crd_text(BATCH, Batch))
+    kube.apply_all(crd_text(SWEEP, Sweep))
     kube.apply(config_map() | {"metadata": {"name": "inferenceservice-config"}})
 
     async def becomes(*shards):
-        kube.apply(BATCH.manifest({"name": "nightly"}, spec={"shards": shards}))
-        await eventually(lambda: kube.condition(BATCH, "nightly").get("message") == f"{len(shards)} shards")
+        kube.apply(SWEEP.manifest({"name": "nightly"}, spec={"shards": shards}))
+        await eventually(lambda: kube.condition(SWEEP, "nightly").get("message") == f"{len(shards)} shards")
         return tuple(budget["metadata"]["name"] for budget in kube.list(BUDGET))
 
     async with await Client.connect(api_server.kubeconfig("manager")) as client, asyncio.TaskGroup() as tasks:

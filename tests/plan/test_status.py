@@ -2,7 +2,7 @@
 
 import pytest
 
-from serving.kube.kinds import INGRESS
+from serving.integrations.ingress import INGRESS
 from serving.plan.registry import CORE_KINDS
 from tests.harness.world import World, custom, service
 
