@@ -15,6 +15,7 @@ from serving.kube.objects import AnyKind, AnyObject, Key, Kind, Manifest, T, key
 from serving.kube.transport import JSON, Transport
 
 FIELD_MANAGER = "salver"
+PAGE_SIZE = "500"
 METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 """As `accept`: answer with the object's metadata, and none of its contents."""
 
@@ -112,7 +113,7 @@ class Client:
         self, kind: Kind[T], namespace: str | None = None, labels: str | None = None, fields: str | None = None
     ) -> builtins.list[T]:
         """Every match, each with its apiVersion and kind. Raises NotFound if the kind is not served."""
-        params = selectors(labels, fields) | {"limit": "500"}
+        params = selectors(labels, fields) | {"limit": PAGE_SIZE}
         found: builtins.list[Any] = []
         while True:
             page = await self.request("GET", path_of(kind, namespace), params=params)

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from serving.kube.client import Client, path_of
+from serving.kube.client import PAGE_SIZE, Client, path_of
 from serving.kube.decoding import decode
 from serving.kube.errors import Expired, KubeError, TooManyRequests, Unreachable, error_for
 from serving.kube.objects import AnyKind, AnyObject, Manifest
@@ -65,7 +65,7 @@ class Reflector:
 
     async def _list(self) -> None:
         # With a limit, any version but 0 asks for exactly that moment, which is what a relist must get past.
-        paging = {"limit": "500"} if self._version == "0" else {}
+        paging = {"limit": PAGE_SIZE} if self._version == "0" else {}
         try:
             # Never older than what has been seen, yet free to come from the API server's cache.
             await self._read_pages({"resourceVersion": self._version} | paging)
@@ -84,7 +84,7 @@ class Reflector:
                     await asyncio.sleep(0)  # Let admission and the Lease through.
             if not (token := page.metadata.get("continue")):
                 break
-            params = {"limit": "500", "continue": token}
+            params = {"limit": PAGE_SIZE, "continue": token}
         self._version = page.metadata["resourceVersion"]
         self._sink.replace(self._namespace, objects, self._version)
 

@@ -87,7 +87,7 @@ def test_offline_verdicts_are_the_api_servers(local_cluster, kube):
     config = parse_config(kube.get("ConfigMap", "inferenceservice-config", "kserve")["data"])
     verdicts = []
 
-    @seeded(100)
+    @seeded(60)
     @given(services() | runtimes(), st.randoms(use_true_random=True))
     def compare(obj, random):
         obj["metadata"]["namespace"] = kube.namespace

@@ -1,5 +1,5 @@
+import importlib
 import re
-import subprocess
 import sys
 
 import pytest
@@ -19,5 +19,7 @@ def test_the_help_of_a_command_has_an_example(name):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_the_help_of_a_program_has_an_example(name):
-    assert has_example(name, subprocess.check_output([sys.executable, "-m", "salver", name, "--help"], text=True))
+def test_the_help_of_a_program_has_an_example(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        sys.exit(importlib.import_module(PROGRAMS[name].module).main(["--help"]))
+    assert has_example(name, capsys.readouterr().out)

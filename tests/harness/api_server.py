@@ -1,4 +1,4 @@
-"""A real etcd and kube-apiserver, as `salver up` starts them. No controller or node runs, so pods never start."""
+"""A real etcd and kube-apiserver, much as `salver up` starts them. No controller or node runs, so no pod starts."""
 
 import base64
 import json
@@ -27,6 +27,7 @@ _AUDIT_POLICY = {
     ],
 }
 _ETCD_SOCKET = "etcd:0"  # In the folder. etcd wants even the name of a Unix socket to have a port.
+_ETCD_FLAGS = ("--enable-grpc-gateway", "--max-txn-ops=10000", "--unsafe-no-fsync")
 # Requests come one or two at a time, so more threads only spin, and a little memory spares many collections.
 THRIFTY_GO = {"GOMAXPROCS": "1", "GOGC": "400"}
 
@@ -58,8 +59,9 @@ class ApiServer:
         self._lasting_keys = None
 
     def __enter__(self):
+        listen = f"--listen-client-urls=https://127.0.0.1:{self.control_plane.etcd_port},unix://{_ETCD_SOCKET}"
         try:
-            self._spawn("etcd", [*self.control_plane.etcd(), *self._etcd_flags()])
+            self._spawn("etcd", [*self.control_plane.etcd(), listen, *_ETCD_FLAGS])
             self.start()
         except BaseException:
             self.__exit__()
@@ -73,7 +75,9 @@ class ApiServer:
         self._etcd.close()
 
     def start(self):
-        self._spawn("kube-apiserver", [*self.control_plane.api_server(), *self._flags])
+        # TLS on each of its many connections to etcd would be a good part of etcd's work.
+        command = [word for word in self.control_plane.api_server() if not word.startswith("--etcd-")]
+        self._spawn("kube-apiserver", [*command, f"--etcd-servers=unix://{self.folder / _ETCD_SOCKET}", *self._flags])
         wait_for(self._ready, 180, "the API server to be ready")
 
     def stop(self):
@@ -134,10 +138,6 @@ class ApiServer:
         first, end = (base64.b64encode(key).decode() for key in (b"/registry/", b"/registry0"))
         found = self._etcd.post("/range", json={"key": first, "range_end": end, "keys_only": True})
         return {each["key"] for each in found.raise_for_status().json()["kvs"]}
-
-    def _etcd_flags(self):
-        listen = f"https://127.0.0.1:{self.control_plane.etcd_port},unix://{_ETCD_SOCKET}"
-        return ["--unsafe-no-fsync", "--max-txn-ops=10000", "--enable-grpc-gateway", f"--listen-client-urls={listen}"]
 
     def _spawn(self, name, command):
         with (self.folder / f"{name}.log").open("ab") as log:

@@ -9,13 +9,17 @@ import os
 import pytest
 
 GROUPS = ("second_cluster", "mostly_waiting", "local_cluster", "manager", "api_server")
-"""Fixtures, and names that tests give themselves. They start in this order, so the longest comes first."""
+"""Fixtures, and names that tests give themselves. These start first, side by side, and the single files follow."""
+
+# Tests that mostly wait go first: they lose little while the clusters start, and last they would idle the machine.
+_EARLY = tuple(f"tests/{name}" for name in ("agent", "kube", "manager", "pod", "router", "scale_to_zero", "service"))
 
 
 def pytest_collection_modifyitems(items):
     groups = {item: _group_of(item) for item in items}
     for item, group in groups.items():
         item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: not item.nodeid.startswith(_EARLY))
     items.sort(key=lambda item: GROUPS.index(groups[item]) if groups[item] in GROUPS else len(GROUPS))
 
 

@@ -114,6 +114,19 @@ class Manager:
 
         wait_for(settled, what="the manager to settle")
 
+    def reset(self):
+        """Erase what a test has made, and then whatever the manager has made again before it saw that."""
+        self.server.reset()
+
+        def has_forgotten():
+            snapshot = self.process.get("/snapshotz").json()
+            parents = [cache for cache in snapshot["caches"] if "/inference" in cache["path"]]
+            assert not any(cache["resourceVersions"] for cache in parents)
+            return not any(queue["secondsInWork"] for queue in snapshot["queues"])
+
+        wait_for(has_forgotten)
+        self.server.reset()
+
     def restart(self):
         assert self.process.stop() == 0
         self.process.start()
@@ -166,4 +179,4 @@ def _shared_manager(tmp_path_factory):
 def manager(_shared_manager):
     """What the test creates is erased after it, so that the next has the manager to itself."""
     yield _shared_manager
-    _shared_manager.server.reset()
+    _shared_manager.reset()

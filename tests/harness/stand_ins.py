@@ -21,7 +21,7 @@ def ready_deployments(kube):
     """For the length of a block, report every Deployment in the client's namespace rolled out."""
 
     def answer(events):
-        with suppress(httpx.TransportError):
+        with suppress(httpx.TransportError, json.JSONDecodeError):  # The block may end in the middle of an event.
             for event in map(json.loads, events.iter_lines()):
                 deployment = event["object"]
                 outdated = deployment["status"].get("observedGeneration") != deployment["metadata"]["generation"]

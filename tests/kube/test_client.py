@@ -41,10 +41,11 @@ async def test_after_a_lost_answer_only_a_read_is_repeated(client, proxy, namesp
     assert [method for method, _, _ in proxy.requests] == ["POST", "GET", "GET", "GET", "GET"]
 
 
-async def test_a_list_follows_its_pages(client, kube, namespace):
-    for index in range(501):
+async def test_a_list_follows_its_pages(client, kube, namespace, monkeypatch):
+    monkeypatch.setattr("serving.kube.client.PAGE_SIZE", "2")
+    for index in range(5):
         await client.create(CONFIG_MAP, note(namespace, f"n{index}"))
-    assert len(await client.list(CONFIG_MAP, namespace)) == 501
+    assert (len(await client.list(CONFIG_MAP, namespace)), client.transport.requests["200", "GET"]) == (5, 3)
 
 
 @pytest.mark.parametrize("name", ["", "..", "../secrets/key", "note?watch=1", "note#x", "%2e%2e", "nöte"])

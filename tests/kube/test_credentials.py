@@ -270,6 +270,7 @@ async def test_a_key_is_presented_and_never_written(tmp_path, monkeypatch, pki, 
     assert list(temporary.iterdir()) == []
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 async def test_an_oidc_token_is_refreshed_only_from_a_trusted_provider(load, pki):
     async def provide(request):
         return web.json_response({"token_endpoint": str(request.url), "id_token": "new", "refresh_token": "next"})

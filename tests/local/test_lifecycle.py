@@ -88,7 +88,7 @@ def test_a_second_cluster_through_its_whole_life(purged_cluster, local_cluster):
     # Even a supervisor that is killed outright takes its processes with it.
     os.kill(cluster.home.run_state().pid, signal.SIGKILL)
     wait_for(lambda: processes_of(cluster_id) == [])
-    assert "its supervisor" in cluster.salver("status").stdout
+    wait_for(lambda: "its supervisor" in cluster.salver("status").stdout)  # Its lock is the last thing to go.
 
     cluster.salver("down", "--purge", check=True)
     assert not cluster.home.root.exists()

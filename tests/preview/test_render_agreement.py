@@ -162,14 +162,13 @@ def is_admitted(kube, obj):
         return False
 
 
-def settle_on_a_manager(manager, stand_ins, namespaces):
-    """What the manager has written there once every workload has been reported ready."""
+def settle_on_a_manager(manager, stand_ins):
+    """What the manager has written once every workload has been reported ready."""
     kube = manager.kube
 
     def children():
         manager.settle()
-        everywhere = (obj for kind in CHILD_KINDS for obj in kube.list(kind, ""))
-        live = [obj for obj in everywhere if controller_of(obj) and key_of(obj).namespace in namespaces]
+        live = [obj for kind in CHILD_KINDS for obj in kube.list(kind, "") if controller_of(obj)]
         answers = [(obj, stand_ins.status(obj)) for obj in live if identity(obj)[:2] in stand_ins.KINDS]
         for obj, status in answers:
             if status:
@@ -188,11 +187,11 @@ def test_render_agrees_with_the_manager(shared, manager, stand_ins, profile, nam
         for name in names:
             kube.add_namespace(name)
         objects = [obj for obj in objects_of(map(cases.get, names)) if is_admitted(kube, obj)]
-        live = settle_on_a_manager(manager, stand_ins, names)
+        live = settle_on_a_manager(manager, stand_ins)
         items = render(save(tmp_path / "cases.json", objects), existing)
 
         assert_same_children(items, live)
         for pod, deployment in pods_with_deployments(items, live):
             admitted = kube.create({"apiVersion": "v1", "kind": "Pod"} | deployment["spec"]["template"], dryRun="All")
             assert_same_pod(admitted, pod)
-        manager.server.reset()  # Or the manager would rewrite them all for the settings that come back.
+        manager.reset()  # Or the manager would rewrite them all for the settings that come back.

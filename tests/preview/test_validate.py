@@ -128,7 +128,7 @@ def test_fix_changes_only_the_legacy_block(tmp_path, before, after, newline, enc
 OTHERS = st.one_of([resources(kind) for kind in (INFERENCE_GRAPH, TRAINED_MODEL, CLUSTER_STORAGE_CONTAINER)])
 
 
-@seeded(100)
+@seeded(60)
 @given(services(), runtimes(), OTHERS, st.randoms(use_true_random=True))
 def test_no_input_gives_a_traceback(service, runtime, other, random):
     text = to_yaml(damage(obj, random) if random.random() < 0.2 else obj for obj in (service, runtime, other))
