@@ -23,6 +23,7 @@ import pytest
 from salver.local.home import Home, loopback_url
 from salver.local.pki import Pki
 from salver.local.ports import free_port
+from salver.local.processes import kill_remaining
 from tests.harness.api_server import THRIFTY_GO
 from tests.harness.commands import run_salver
 from tests.harness.crds import light_crds
@@ -168,8 +169,14 @@ def pytest_configure(config):
     """The main process names the shared cluster's folder to the workers, and outlives them to purge it."""
     if not hasattr(config, "workerinput"):
         os.environ[_SHARED_FOLDER] = folder = tempfile.mkdtemp(prefix="salver-tests-")
-        config.add_cleanup(lambda: shutil.rmtree(folder))
-        config.add_cleanup(LocalCluster(Path(folder, "home")).__exit__)
+        config.add_cleanup(lambda: _discard(Path(folder)))
+
+
+def _discard(folder):
+    """Nothing in it is kept, so nothing needs time to stop."""
+    if (home := Home(folder / "home")).exists:
+        wait_for(lambda: not kill_remaining(home.settings().id))
+    shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="session")
