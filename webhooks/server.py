@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 MAX_BODY = 7 * 2**20
 """An update carries two objects, each of up to 3 MiB."""
+_TOO_LARGE = f"an AdmissionReview may be up to {MAX_BODY} bytes\n"
 
 # The API server gives up after 10 s unless told otherwise, and its own message says less than ours.
 _TIMEOUT_SECONDS = 9
@@ -50,10 +51,12 @@ class AdmissionServer:
     async def _respond(self, request: web.Request) -> web.Response:
         if request.content_type != "application/json":
             return web.Response(status=415, text="Content-Type must be application/json\n")
+        if (request.content_length or 0) > MAX_BODY:
+            return web.Response(status=413, text=_TOO_LARGE)
         try:
             review = Review.decode(await request.read())
         except web.HTTPRequestEntityTooLarge:
-            return web.Response(status=413, text=f"an AdmissionReview may be up to {MAX_BODY} bytes\n")
+            return web.Response(status=413, text=_TOO_LARGE)
         except BadReview as error:
             return web.Response(status=400, text=f"{error}\n")
         answer = await self._admit(request.path, review)
