@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from serving.startup import lasting_objects
+
 # Cloud SDKs look for credentials at the instance metadata address unless told not to.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 
@@ -14,7 +16,7 @@ os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
-gc.disable()  # Until the tests have been collected.
+gc.set_threshold(20_000)
 
 pytest.register_assert_rewrite("tests.harness")
 pytest_plugins = [
@@ -24,8 +26,7 @@ pytest_plugins = [
 ]
 
 
-def pytest_collection_finish():
-    """All that is imported by now lasts for the whole run, so the garbage collector need not go over it again."""
-    gc.freeze()
-    gc.set_threshold(20_000)
-    gc.enable()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with lasting_objects():
+        return (yield)

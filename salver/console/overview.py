@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from configmap.quantity import parse_quantity
+from configmap.quantity import quantity_or_none
 from graph.api import InferenceGraph
 from serving.api.conditions import Condition
 from serving.api.inference_service import InferenceService, is_stopped
@@ -92,10 +92,7 @@ def _service(manifest: ServingObject, models: Sequence[Manifest]) -> Manifest:
 def _model(manifest: ServingObject) -> Manifest:
     spec = manifest.get("spec") or {}
     source = spec.get("model") or {}
-    try:
-        memory = max(int(parse_quantity(source.get("memory", 0))), 0)
-    except ValueError:
-        memory = 0
+    memory = max(int(quantity_or_none(source.get("memory", 0)) or 0), 0)
     return _entry(
         manifest,
         parent=spec.get("inferenceService", ""),

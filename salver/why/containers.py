@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from serving.api.containers import resources_of
 from serving.diagnosis.containers import ObservedContainer, observed_containers
 from serving.kube.objects import Manifest
 from serving.kube.shapes import Pod
@@ -25,7 +26,7 @@ class Container(ObservedContainer):
 
     @property
     def memory_limit(self) -> str | None:
-        limit: str | None = ((self.spec.get("resources") or {}).get("limits") or {}).get("memory")
+        limit: str | None = resources_of(self.spec, "limits").get("memory")
         return limit
 
 

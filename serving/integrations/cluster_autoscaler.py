@@ -6,6 +6,8 @@ from serving.api.containers import AGENT_CONTAINER, INITIALIZER_CONTAINER
 from serving.diagnosis.pods import is_live
 from serving.integrations.base import Integration, Unit
 from serving.integrations.waiting import STALLED, report_wait, restart_deadline, seconds_since, sentence
+from serving.kube.client import path_of
+from serving.kube.kinds import EVENT
 from serving.kube.objects import Manifest, annotations_of, key_of, labels_of
 from serving.kube.shapes import TrimmedPod
 from serving.render.injection.edits import items, section
@@ -77,6 +79,6 @@ def _report_unschedulable(unit: Unit, view: View) -> None:
 def _latest_event(pod: TrimmedPod, view: View) -> Manifest:
     """The autoscaler's last Event about a pod, if there is an autoscaler and its Events may be read."""
     fields = f"involvedObject.uid={pod['metadata']['uid']},source=cluster-autoscaler"
-    found = view.ask(ApiRead(f"/api/v1/namespaces/{key_of(pod).namespace}/events", (("fieldSelector", fields),))) or {}
+    found = view.ask(ApiRead(path_of(EVENT, key_of(pod).namespace), (("fieldSelector", fields),))) or {}
     events: list[Manifest] = found.get("items") or []
     return max(events, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "", default={})

@@ -4,7 +4,6 @@ import importlib
 import pkgutil
 
 from salver import manifests
-from serving.kube.kinds import EVENT
 from serving.kube.objects import Kind
 from serving.plan.registry import CHILD_KINDS
 from tests.harness.manager import sklearn_service
@@ -50,7 +49,7 @@ def test_the_manager_may_keep_up_every_kind_of_child():
 
 def test_the_roles_name_exactly_the_kinds_that_the_manager_uses():
     named = {(group, resource) for group, resource, _ in granted() if "/" not in resource}
-    assert named == {(kind.group, kind.plural) for kind in (*kinds_in_use(), EVENT)}
+    assert named == {(kind.group, kind.plural) for kind in kinds_in_use()}
 
 
 def test_a_manager_confined_to_one_namespace_serves_it(bare_cluster, tmp_path):

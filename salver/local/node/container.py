@@ -19,6 +19,7 @@ from salver.local.node.launch import Launch, Sandbox, prepare_launch
 from salver.local.node.logs import Log
 from salver.local.node.probes import Prober
 from salver.local.processes import signal_group, terminate
+from serving.api.containers import resources_of
 from serving.kube.objects import Manifest, format_time
 from serving.kube.rates import doubling
 from serving.kube.shapes import Pod, RestartPolicy
@@ -57,7 +58,7 @@ class Container:
         self._last_state: Manifest = {}
         self._runs = 0
         self._out_of_memory = False
-        limit = spec.get("resources", {}).get("limits", {}).get("memory")
+        limit = resources_of(spec, "limits").get("memory")
         self._memory_limit = int(parse_quantity(limit)) if limit else 0
 
     def status(self) -> Manifest:

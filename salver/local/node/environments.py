@@ -54,9 +54,12 @@ def provide(requirements: Requirements, own: str | None = None) -> Path:
         return _over(interpreter_in(own), requirements)
     if requirements.conda:
         return _fetch(requirements.conda) / "python"
-    if all(map(_is_installed, requirements.listed())):
+    listed = requirements.listed()
+    if all(map(_is_installed, listed)):
         return Path(sys.executable)
-    return _environment(Path(sys.executable), list(map(_pinned, requirements.listed())))
+    # A library beside Salver may have saved the model. Salver's own saved none, and may be too new for the server.
+    salvers = Requirements().listed()
+    return _environment(Path(sys.executable), [line if line in salvers else _pinned(line) for line in listed])
 
 
 def interpreter_in(path: str) -> Path:
@@ -114,9 +117,8 @@ def _is_installed(line: str) -> bool:
 
 
 def _pinned(line: str) -> str:
-    """A library beside Salver may have saved the model. Salver's own saved none, and may be too new for the server."""
     needed = Requirement(line)
-    if _is_installed(line) and line not in Requirements().listed():
+    if _is_installed(line):
         needed.specifier = SpecifierSet(f"=={importlib.metadata.version(needed.name)}")
     return str(needed)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from configmap.quantity import parse_quantity
 from salver.local.node.errors import CannotStart
+from serving.api.containers import resources_of
 from serving.kube.kinds import SECRET
 from serving.kube.objects import AnyKind, AnyObject, Key, Manifest
 
@@ -32,7 +33,7 @@ def field_value(selector: Manifest, pod: AnyObject, container: Manifest | None =
     if resource := selector.get("resourceFieldRef"):
         named = (each for each in pod["spec"]["containers"] if each["name"] == resource.get("containerName"))
         bound, _, name = resource["resource"].partition(".")
-        amount = next(named, container or {}).get("resources", {}).get(bound, {}).get(name, "0")
+        amount = resources_of(next(named, container or {}), bound).get(name, "0")
         return str(math.ceil(parse_quantity(amount) / (parse_quantity(resource.get("divisor", "1")) or 1)))
 
     path = selector["fieldRef"]["fieldPath"]
