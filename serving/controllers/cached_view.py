@@ -15,7 +15,7 @@ from serving.kube.objects import AnyKind, AnyObject, Key, Kind, Manifest, Object
 from serving.kube.shapes import Placement, Pod, TrimmedPod
 from serving.plan.registry import CORE_KINDS
 from serving.plan.resource_kind import ParentKind
-from serving.render.injection.initializer import GLOBAL_CA_BUNDLE
+from serving.render.injection.ca_bundle import GLOBAL_CA_BUNDLE
 from serving.view import INDEXES, Answer, ClusterInfo, Parsed, Query, View
 
 _Topic = tuple[Informer[Any], str, str]

@@ -4,7 +4,7 @@ from serving.kube.kinds import CONFIG_MAP
 from serving.kube.objects import Key, Manifest
 from serving.kube.shapes import data_of
 from serving.render.errors import SpecError
-from serving.render.injection.initializer import GLOBAL_CA_BUNDLE
+from serving.render.injection.ca_bundle import GLOBAL_CA_BUNDLE
 from serving.view import View
 
 _FILE = "cabundle.crt"

@@ -1,1 +1,1 @@
-"""Reading models from buckets and web servers, and writing payload logs to buckets."""
+"""The downloader of the storage initializer and the agent, and the buckets that payload logs are written to."""

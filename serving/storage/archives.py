@@ -1,56 +1,137 @@
-"""Unpacking a downloaded zip or tar file."""
+"""Telling an archive of a model from a model that is built like one, and unpacking the first."""
 
-import shutil
+import gzip
+import lzma
+import re
 import tarfile
 import zipfile
 import zlib
-from typing import IO
+from pathlib import Path
+from typing import Literal
 
-from serving.storage.folder import DownloadError, Folder
+from serving.storage.errors import DownloadError
+from serving.storage.folder import CHUNK_BYTES, Folder
+
+_ARCHIVE_NAME = re.compile(r"\.(zip|tar|tar\.(gz|bz2|xz)|tgz|taz|tz|tbz2|txz)$")
+_ARCHIVE_TYPE = re.compile(r"application/(x-)?(zip|zip-compressed|tar|gtar)")
+# Files that their own library opens, and that may be zip or tar files by content.
+_MODEL_NAME = re.compile(
+    r"\.(pt|pth|pt2|ptl|ckpt|torchscript|keras|skops|npz|mar|q?nemo|bento|bentomodel|dlc|task|jar|whl"
+    r"|(joblib|pkl|pickle)(\.\w+)?)$"
+)
+# PyTorch's examples give this name to what `torch.save` writes.
+_CHECKPOINT_NAME = re.compile(r"\.(pt|pth|ckpt)\.tar$")
+# A name with no extension but a version's digits, or a script's, says nothing of the content.
+_SILENT_NAME = re.compile(r"[^.]*|.*\.(\d[^.]*|php|aspx?|ashx|jsp|cgi|do|download)")
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
 
 
-def unpack(folder: Folder) -> None:
-    """Fill the folder from its archive, whose kind is told from the content."""
+def unpack_if_archive(folder: Folder, name: str, media_type: str = "") -> bool:
+    """Replace a model's only file with its members, if it is an archive."""
     try:
-        if tarfile.is_tarfile(folder.archive):
-            _unpack_tar(folder)
-        elif zipfile.is_zipfile(folder.archive):
-            _unpack_zip(folder)
-        else:
-            raise DownloadError("it is marked as an archive but is neither a tar nor a zip file")
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        kind = _archive_kind(folder.path / name, media_type)
+        if kind is None:
+            return False
+        archive = folder.set_aside(name)
+        (_unpack_tar if kind == "tar" else _unpack_zip)(archive, folder)
+    except _DAMAGE as error:
         raise DownloadError(f"the archive is damaged: {error}") from error
-    folder.archive.unlink()
+    archive.unlink()
+    if all(path.is_dir() for path in folder.path.rglob("*")):
+        raise DownloadError("the archive holds no file")
+    return True
 
 
-def _unpack_zip(folder: Folder) -> None:
-    with zipfile.ZipFile(folder.archive) as archive:
+def _archive_kind(path: Path, media_type: str) -> Literal["tar", "zip"] | None:
+    name = path.name.lower()
+    if _MODEL_NAME.search(name):
+        return None
+    named = bool(_ARCHIVE_NAME.search(name)) and not _CHECKPOINT_NAME.search(name)
+    typed = bool(_ARCHIVE_TYPE.fullmatch(media_type))
+    silent = bool(_SILENT_NAME.fullmatch(name))
+    if _is_tar(path):
+        return "tar"
+    with path.open("rb") as file:
+        is_zip = file.read(4) == b"PK\x03\x04"
+    if named and (is_zip or zipfile.is_zipfile(path)):
+        return "zip"
+    if is_zip:
+        return "zip" if (typed or silent) and not _is_saved_model(path) else None
+    if named or (typed and silent):
+        raise DownloadError(f"{path.name} is marked as an archive but is neither a tar nor a zip file")
+    return None
+
+
+def _is_tar(path: Path) -> bool:
+    """`tarfile` takes anything that begins with a block of zeros, as weights may, for an empty archive."""
+    try:
+        with tarfile.open(path) as archive:
+            return archive.next() is not None
+    except _DAMAGE:
+        return False
+
+
+def _is_saved_model(path: Path) -> bool:
+    """Whether a zip file is what PyTorch, Keras, skops, TorchServe or NumPy writes."""
+    with zipfile.ZipFile(path) as archive:
+        names = set(archive.namelist())
+    inner = {name.partition("/")[2] for name in names}
+    return (
+        {"data.pkl", "version"} <= inner
+        or {"data.pkl", ".data/version"} <= inner
+        or "archive_format" in inner
+        or {"config.json", "metadata.json", "model.weights.h5"} <= names
+        or "MAR-INF/MANIFEST.json" in names
+        or all(name.endswith((".npy", ".npz")) or name == "schema.json" for name in names)
+    )
+
+
+def _unpack_zip(path: Path, folder: Folder) -> None:
+    with zipfile.ZipFile(path) as archive:
         folder.require_room(sum(member.file_size for member in archive.infolist()))
         for member in archive.infolist():
+            if member.flag_bits & 1:
+                raise DownloadError("the archive needs a password")
             if member.is_dir():
-                folder.make_directory(member.filename)
+                folder.make_directory(member.filename.lstrip("/"))
                 continue
-            with archive.open(member) as source, folder.create(member.filename) as target:
-                shutil.copyfileobj(source, target)
+            with archive.open(member) as content:
+                folder.write(member.filename.lstrip("/"), content)
 
 
-def _unpack_tar(folder: Folder) -> None:
-    with tarfile.open(folder.archive) as archive:
+def _unpack_tar(path: Path, folder: Folder) -> None:
+    links = {}
+    with tarfile.open(path, encoding="utf-8") as archive:
         for member in archive:
+            name = member.name.lstrip("/")
             if member.isdir():
-                folder.make_directory(member.name)
-                continue
-            folder.require_room(member.size)
-            with _content(archive, member) as source, folder.create(member.name) as target:
-                shutil.copyfileobj(source, target)
+                folder.make_directory(name)
+            elif member.issym():
+                links[name] = member.linkname
+            else:
+                _extract(archive, member, name, folder)
+        _check_end(archive)
+    folder.link(links)
 
 
-def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
-    """A link gives the content of the member that it names, so that it becomes a copy."""
+def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, name: str, folder: Folder) -> None:
+    """A hard link gives the content of the member that it names, so that it becomes a copy."""
+    folder.require_room(member.size)
     try:
         content = archive.extractfile(member)
     except (KeyError, RecursionError):
         content = None
     if content is None:
         raise DownloadError(f"{member.name!r} is neither a file, a folder nor a link to a file in the archive")
-    return content
+    with content:
+        folder.write(name, content, executable=bool(member.mode & 0o100))
+
+
+def _check_end(archive: tarfile.TarFile) -> None:
+    """`tarfile` ends quietly at a header that is cut or garbled, and never reaches a compressed file's checksum."""
+    stream = archive.fileobj
+    stream.seek(archive.offset)
+    if stream.read(tarfile.BLOCKSIZE).strip(b"\0"):
+        raise tarfile.ReadError("a member's header cannot be read")
+    while stream.read(CHUNK_BYTES):
+        pass

@@ -1,106 +1,105 @@
-"""Fetching a `storageUri` into a folder. Everything here blocks, and runs in a thread.
+"""Fetching a `storageUri` into a folder, for the storage initializer and the agent alike. Everything here blocks."""
 
-kserve-storage is not used: it lets an object's key climb out of the folder, takes `m10/` for part of `m1`, and starts
-a pool of processes for every model.
-"""
+import logging
+import re
+from urllib.parse import urlsplit
 
-import functools
-import json
-import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from urllib.parse import unquote
+from serving.storage.errors import Abandoned, DownloadError, StartAgain, describe
+from serving.storage.folder import Folder
+from serving.storage.objects import fetch_objects
+from serving.storage.settings import is_true
 
-import httpx
+log = logging.getLogger(__name__)
 
-from serving.storage.archives import unpack
-from serving.storage.buckets import ReadableBucket, open_readable_bucket
-from serving.storage.folder import DownloadError, Folder
-
-_ARCHIVE_TYPES = {
-    f"application/{subtype}" for subtype in ("zip", "x-zip-compressed", "x-tar", "x-gtar", "x-gzip", "gzip")
-}
-_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
-_MOST_REDIRECTS = 10
+_RESTART_SECONDS = (0.1, 0.5, 2.0)
+_AZURE_HOST = re.compile(r".+\.(?:(blob|file)\.core\.windows\.net|z\d\d?\.(blob|file)\.storage\.azure\.net)")
 
 
 def download(uri: str, folder: Folder) -> None:
-    scheme, _, rest = uri.partition("://")
-    if scheme in ("http", "https"):
-        _download_url(httpx.URL(uri), folder)
-    elif scheme in ("s3", "gs"):
-        bucket, _, path = rest.partition("/")
-        _download_objects(open_readable_bucket(scheme, bucket), path.rstrip("/"), folder)
-    else:
-        raise DownloadError("the URI must start with s3://, gs://, https:// or http://")
-
-
-def _download_objects(bucket: ReadableBucket, path: str, folder: Folder) -> None:
-    prefix = f"{path}/" if path else ""
-    keys = [key for key in bucket.keys(prefix) if not key.endswith("/")]
-    for key in keys:
-        with folder.create(key.removeprefix(prefix).lstrip("/")) as target:
-            if not bucket.read(key, target):
-                raise DownloadError(f"the object {key!r} was deleted during the download")
-    if keys:
-        return
-    if not path:
-        raise DownloadError("the bucket is empty")
-
-    is_archive = path.endswith(_ARCHIVE_SUFFIXES)
-    with folder.create_archive() if is_archive else folder.create(path.rpartition("/")[2]) as target:
-        if not bucket.read(path, target):
-            raise DownloadError("the bucket has no object at or under that path")
-    if is_archive:
-        unpack(folder)
-
-
-def _download_url(url: httpx.URL, folder: Folder) -> None:
-    with _get(url) as response:
-        if response.status_code != 200:
-            raise DownloadError(f"the server answered {response.status_code} {response.reason_phrase}")
-        folder.require_room(int(response.headers.get("content-length", 0)))
-        is_archive = response.headers.get("content-type", "").partition(";")[0].strip().lower() in _ARCHIVE_TYPES
-        with folder.create_archive() if is_archive else folder.create(_file_name(url)) as target:
-            for chunk in response.iter_bytes():
-                target.write(chunk)
-    if is_archive:
-        unpack(folder)
-
-
-def _file_name(url: httpx.URL) -> str:
-    segment = url.raw_path.decode().partition("?")[0].rpartition("/")[2]
-    # Object stores put whole keys in one segment, with the slashes encoded.
-    if name := unquote(segment).rpartition("/")[2]:
-        return name
-    raise DownloadError("the URL names no file, and the answer is not an archive")
-
-
-@contextmanager
-def _get(url: httpx.URL) -> Iterator[httpx.Response]:
-    """Redirects are followed here, because httpx would carry one host's secret headers to the next."""
-    for _ in range(_MOST_REDIRECTS):
-        request = _client().build_request("GET", url, headers=_headers_for(url.host))
-        with closing(_client().send(request, stream=True)) as response:
-            if response.next_request is None:
-                yield response
-                return
-            url = response.next_request.url
-    raise DownloadError(f"the server redirected more than {_MOST_REDIRECTS} times")
-
-
-def _headers_for(host: str) -> dict[str, str]:
-    variable = f"{host}-headers"
+    """Raises DownloadError, or Abandoned. After either, the folder holds nothing of use."""
     try:
-        headers = json.loads(os.environ.get(variable) or "{}")
-    except ValueError:
-        headers = None
-    # The text is a secret, so neither it nor a library's complaint about it may reach the message.
-    if isinstance(headers, dict) and all(isinstance(value, str) and value.isprintable() for value in headers.values()):
-        return {name: value.strip() for name, value in headers.items()}
-    raise DownloadError(f"the variable {variable} must hold a JSON object of header names and one-line values")
+        _fetch_one_version(uri, folder)
+        if is_true("CONFIDENTIAL_ENABLED"):
+            from serving.storage.confidential import decrypt
+
+            with folder.job.working():
+                decrypt(folder)
+    except (DownloadError, Abandoned):
+        raise
+    except Exception as error:  # Each SDK has a tree of its own, and all of them mean the same here.
+        raise DownloadError(describe(error)) from error
 
 
-@functools.cache
-def _client() -> httpx.Client:
-    return httpx.Client(timeout=httpx.Timeout(30, connect=15))
+def is_local(uri: str) -> bool:
+    return "://" not in uri or uri.startswith("file://")
+
+
+def _fetch_one_version(uri: str, folder: Folder) -> None:
+    for attempt, pause in enumerate((*_RESTART_SECONDS, None)):
+        try:
+            with folder.job.working():
+                # A server that could not send parts is not asked for them again.
+                _fetch(uri, folder, in_parts=attempt == 0)
+            return
+        except StartAgain as reason:
+            if pause is None:
+                raise
+            log.info("Starting a download again: %s", reason)
+            folder.job.start_again()
+            folder.job.pause(pause)
+            folder.clear()
+
+
+def _fetch(uri: str, folder: Folder, *, in_parts: bool) -> None:
+    if is_local(uri):
+        from serving.storage.stores.local import link_local
+
+        link_local(uri, folder)
+        return
+
+    from serving.storage.trust import trust_mounted_bundle
+
+    trust_mounted_bundle()
+    scheme, _, rest = uri.partition("://")
+    bucket, _, path = rest.partition("/")
+    match scheme:
+        case "s3":
+            from serving.storage.stores.s3 import S3Bucket
+
+            fetch_objects(S3Bucket(bucket), path, folder, in_parts=in_parts)
+        case "gs":
+            from serving.storage.stores.google import GoogleBucket
+
+            fetch_objects(GoogleBucket(bucket), path, folder, in_parts=in_parts)
+        case "hdfs" | "webhdfs":
+            from serving.storage.stores.hdfs import Hdfs
+
+            fetch_objects(Hdfs(folder.scratch), rest, folder, in_parts=in_parts)
+        case "hf":
+            from serving.storage.stores.hugging_face import fetch_snapshot
+
+            fetch_snapshot(rest, folder)
+        case "http" | "https":
+            _fetch_url(uri, folder, in_parts=in_parts)
+        case _:
+            raise DownloadError(
+                "the URI must be a path, or start with s3://, gs://, hf://, hdfs://, webhdfs://, https://, http:// "
+                "or file://"
+            )
+
+
+def _fetch_url(uri: str, folder: Folder, *, in_parts: bool) -> None:
+    url = urlsplit(uri)
+    if azure := _AZURE_HOST.fullmatch(url.hostname or ""):
+        from serving.storage.stores.azure import BlobContainer, FileShare
+
+        store = BlobContainer(url) if "blob" in azure.groups() else FileShare(url)
+        fetch_objects(store, store.path, folder, in_parts=in_parts)
+    elif url.path.rstrip("/").endswith(".git"):
+        from serving.storage.stores.git import fetch_repository
+
+        fetch_repository(url, folder, in_parts=in_parts)
+    else:
+        from serving.storage.stores.web import fetch_file
+
+        fetch_file(uri, folder, in_parts=in_parts)

@@ -1,77 +1,92 @@
 """The folder that one download fills. All that is fetched is written through it, so nothing can land outside."""
 
+import os
 import shutil
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import Protocol
 
-MOST_ENTRIES = 100_000
+from serving.storage.errors import DownloadError
+from serving.storage.job import Job
 
-
-class DownloadError(Exception):
-    """A model could not be fetched. The message is shown to the user."""
-
-
-class Abandoned(Exception):
-    """The model changed or went while it was being fetched."""
+CHUNK_BYTES = 256 << 10
 
 
-class Output:
-    """An open file that ends its download when that is no longer wanted."""
-
-    def __init__(self, file: BinaryIO, abandoned: threading.Event) -> None:
-        self._file = file
-        self._abandoned = abandoned
-
-    def write(self, data: bytes, /) -> int:
-        if self._abandoned.is_set():
-            raise Abandoned
-        return self._file.write(data)
-
-    def seek(self, offset: int, /) -> int:
-        """Google's SDK rewinds when it resumes a download."""
-        return self._file.seek(offset)
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
 
 
 class Folder:
-    """It never holds a link, so a path with no `..` stays inside."""
+    """Links are made after everything else, so until then a path with no `..` stays inside.
 
-    def __init__(self, path: Path, abandoned: threading.Event) -> None:
-        self._path = path
-        self._abandoned = abandoned
+    `scratch` is a folder on the same volume, for what is no part of the model.
+    """
+
+    def __init__(self, path: Path, scratch: Path, job: Job) -> None:
+        self.path = path
+        self.scratch = scratch
+        self.job = job
         self._entries = 0
 
-    @contextmanager
-    def create(self, name: str) -> Iterator[Output]:
+    def place(self, name: str) -> Path:
+        """Where a new file goes. One that is there is removed, since it may be a link to the user's own."""
         path = self._resolve(name)
+        if path == self.path:
+            raise DownloadError(f"{name!r} cannot be the name of a file")
         path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        return path
+
+    def write(self, name: str, content: Readable, *, executable: bool = False) -> None:
+        path = self.place(name)
         with path.open("wb") as file:
-            yield Output(file, self._abandoned)
+            while chunk := content.read(CHUNK_BYTES):
+                self.job.advance(len(chunk))
+                file.write(chunk)
+        if executable:
+            path.chmod(path.stat().st_mode | 0o111)
 
     def make_directory(self, name: str) -> None:
         self._resolve(name).mkdir(parents=True, exist_ok=True)
 
-    @property
-    def archive(self) -> Path:
-        """Where `create_archive` writes: beside the folder, since an archive is no part of the model."""
-        return self._path.with_name("archive")
+    def link(self, targets: Mapping[str, str]) -> None:
+        """Make the symbolic links of an archive or a repository. Nothing may be written afterwards."""
+        root = self.path.resolve()
+        # Every parent first, so that none is reached through a link.
+        paths = {name: self.place(name) for name in targets}
+        for name, path in paths.items():
+            path.symlink_to(targets[name])
+        for name, path in paths.items():
+            spelt = os.path.normpath(PurePosixPath(name).parent / targets[name])
+            if _climbs(spelt) or not Path(os.path.realpath(path)).is_relative_to(root):
+                raise DownloadError(f"the link {name!r} leads outside the model's folder")
 
-    @contextmanager
-    def create_archive(self) -> Iterator[Output]:
-        with self.archive.open("wb") as file:
-            yield Output(file, self._abandoned)
+    def set_aside(self, name: str) -> Path:
+        """Move a file out of the model, to be read as the source of others."""
+        return (self.path / name).replace(self.scratch / "aside")
+
+    def clear(self) -> None:
+        for path in (self.path, self.scratch):
+            shutil.rmtree(path)
+            path.mkdir()
+        self._entries = 0
 
     def require_room(self, size: int) -> None:
-        if size > (free := shutil.disk_usage(self._path).free):
+        if size > (free := shutil.disk_usage(self.path).free):
             raise DownloadError(f"the model needs {size:,} bytes and its volume has {free:,} free")
 
+    def require_few(self, entries: int) -> None:
+        if entries > self.job.most_files:
+            raise DownloadError(f"the model has more than {self.job.most_files:,} files")
+
     def _resolve(self, name: str) -> Path:
-        relative = PurePosixPath(name)
-        if relative.is_absolute() or ".." in relative.parts or "\0" in name:
+        if _climbs(name) or "\0" in name:
             raise DownloadError(f"the path {name!r} leads outside the model's folder")
+        self.job.advance()
         self._entries += 1
-        if self._entries > MOST_ENTRIES:
-            raise DownloadError(f"the model has more than {MOST_ENTRIES:,} files")
-        return self._path / relative
+        self.require_few(self._entries)
+        return self.path / name
+
+
+def _climbs(name: str) -> bool:
+    return name.startswith("/") or ".." in name.split("/")

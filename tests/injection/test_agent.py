@@ -114,3 +114,32 @@ def test_the_accelerator_is_selected_only_for_a_gpu(limit, selected):
     pod = model_pod(annotations={"serving.kserve.io/gke-accelerator": "nvidia-l4"}, containers=[server])
     selector = mutate_pod(pod, inputs())["spec"].get("nodeSelector")
     assert selector == ({"cloud.google.com/gke-accelerator": "nvidia-l4"} if selected else None)
+
+
+def mounted_bundle(pod, given):
+    """The ConfigMap that the agent finds where its variables say."""
+    spec = mutate_pod(pod, given)["spec"]
+    container = spec["containers"][-1]
+    path = environment_of(container).get("CA_BUNDLE_VOLUME_MOUNT_POINT")
+    names = [each["name"] for each in container.get("volumeMounts", ()) if each["mountPath"] == path]
+    return [(path, volume["configMap"]) for volume in spec.get("volumes", ()) if volume["name"] in names]
+
+
+def test_an_agent_that_uses_storage_gets_the_clusters_ca_bundle():
+    given = inputs(storageInitializer={"caBundleConfigMapName": "company"})
+    bundle = {"name": "global-ca-bundle", "optional": True}
+    assert mounted_bundle(model_pod(internal=PULLER), given) == [("/etc/ssl/custom-certs", bundle)]
+    assert mounted_bundle(model_pod(internal={"batcher": "true"}), given) == []
+
+
+def test_the_agents_ca_bundle_is_that_of_its_own_credentials():
+    notes = {"serving.kserve.io/s3-cabundle-configmap": "logs-ca", "serving.kserve.io/s3-cabundle": "/etc/logs/ca.crt"}
+    given = inputs(
+        account("s", name="logger-sa"),
+        secret("s", {"AWS_SECRET_ACCESS_KEY": "x"}, notes),
+        service={"spec": {"predictor": {"logger": {"storage": {"path": "p"}}}}},
+        storageInitializer={"caBundleConfigMapName": "company"},
+        credentials={"s3": {"s3SecretAccessKeyName": "AWS_SECRET_ACCESS_KEY"}},
+    )
+    pod = model_pod("s3://models/iris", internal=LOGGER)
+    assert mounted_bundle(pod, given) == [("/etc/logs", {"name": "logs-ca", "optional": True})]

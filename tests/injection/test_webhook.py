@@ -42,7 +42,7 @@ def test_an_accounts_credentials_download_from_s3(manager, kube, s3_server, tmp_
     kube.apply_all([s3_secret(s3_server, "not-the-key"), account("s3", name="reader")])
     refused = run_initializer(kube, pod, tmp_path)
     assert refused.returncode == 1
-    assert "Cannot download s3://models/by-account: S3 error [403]" in refused.stderr
+    assert "Cannot download s3://models/by-account: the store answered 403" in refused.stderr
     assert "not-the-key" not in refused.stderr
 
     kube.apply(s3_secret(s3_server, s3_server.secret_key))

@@ -16,12 +16,13 @@ import uvloop
 from kserve.logging import configure_logging, logger, trace_logger
 
 from serving.http.server import bind
-from serving.pod import initializer
 from serving.pod.server.formats import FORMATS, LoadError, visible
 from serving.pod.server.model import ServedModel, import_library, load_model
 from serving.pod.server.protocols import grpc_server, rest_server
 from serving.pod.server.repository import Repository
 from serving.startup import lasting_objects
+from serving.storage.destination import download_all
+from serving.storage.errors import DownloadError
 
 _DRAIN_SECONDS = 30
 _MODELCAR_SECONDS = 60
@@ -82,9 +83,9 @@ def _local_folder(model_dir: str) -> Path:
     if "://" in model_dir and not model_dir.startswith("file://"):
         folder = Path(tempfile.mkdtemp(prefix="model-"))
         try:
-            initializer.download(model_dir, folder)
-        except Exception as error:
-            raise LoadError(f"Cannot download {model_dir}: {initializer.describe(error)}") from error
+            download_all([(model_dir, folder)])
+        except DownloadError as error:
+            raise LoadError(str(error)) from error
         return folder
 
     folder = Path(model_dir.removeprefix("file://"))

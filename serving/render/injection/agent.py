@@ -13,6 +13,7 @@ from serving.api.containers import (
 )
 from serving.kube.objects import Manifest, annotations_of
 from serving.render.go_json import go_json
+from serving.render.injection.ca_bundle import ca_bundle_for
 from serving.render.injection.credentials import Credentials
 from serving.render.injection.edits import append, empty_dir, items, literal, mount, set_env
 from serving.render.injection.inputs import INTERNAL, InjectionError, Inputs
@@ -59,6 +60,8 @@ def inject_agent(pod: Manifest, inputs: Inputs) -> None:
         credentials.grant(agent, logger.storage.service_account_name)
     if PULLER_ANNOTATION in wanted:
         _share_models(pod, agent)
+    if (PULLER_ANNOTATION in wanted or (logger and logger.storage)) and (ca_bundle := ca_bundle_for(agent, inputs)):
+        ca_bundle.mount_in_agent(spec, agent)
     append(spec, "containers", agent)
 
 

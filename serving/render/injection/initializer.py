@@ -1,19 +1,16 @@
 """The `storage-initializer` init container, which downloads models into a volume that the server shares."""
 
-import posixpath
 from collections.abc import Mapping, Sequence
 
-from serving.api.containers import INITIALIZER_CONTAINER, container_named, env_value
+from serving.api.containers import INITIALIZER_CONTAINER, container_named
 from serving.api.storage_container import ClusterStorageContainer
 from serving.kube.objects import Manifest
+from serving.render.injection.ca_bundle import ca_bundle_for
 from serving.render.injection.credentials import Credentials
 from serving.render.injection.edits import add_named, append, empty_dir, items, literal, model_readers, mount, set_env
-from serving.render.injection.inputs import INTERNAL, Inputs
+from serving.render.injection.inputs import INTERNAL
 from serving.render.injection.storage_spec import StorageSpec
 from serving.render.merge import merge_container
-
-GLOBAL_CA_BUNDLE = "global-ca-bundle"
-"""The ConfigMap in a service's namespace to which the controller copies the configured CA bundle."""
 
 _HUGGING_FACE_DEFAULTS = {
     "HF_HUB_ENABLE_HF_TRANSFER": "1",
@@ -57,17 +54,14 @@ def add_initializer(
     else:
         credentials.grant(container)
     # The credentials decide which bundle it is, and the downloader's own variables have no say.
-    ca_bundle = _ca_bundle(container, inputs)
+    ca_bundle = ca_bundle_for(container, inputs)
 
     if downloader:
         container = merge_container(container, downloader.spec.container)
         if not credentials.in_template:
             container["name"] = INITIALIZER_CONTAINER  # By which a second admission knows that it is there.
     if ca_bundle:
-        config_map, path = ca_bundle
-        add_named(container, "env", literal("CA_BUNDLE_CONFIGMAP_NAME", config_map))
-        add_named(container, "env", literal("CA_BUNDLE_VOLUME_MOUNT_POINT", path))
-        mount(spec, container, {"name": "cabundle-cert", "configMap": {"name": config_map}}, path, read_only=True)
+        ca_bundle.mount_in_initializer(spec, container)
     for name, value in _HUGGING_FACE_DEFAULTS.items():
         add_named(container, "env", literal(name, value))
     if annotations.get(f"{INTERNAL}confidential-enabled") == "true":
@@ -75,16 +69,3 @@ def add_initializer(
         if resource_id := annotations.get(f"{INTERNAL}confidential-resource-id"):
             set_env(container, {"CONFIDENTIAL_RESOURCE_ID": resource_id})
     append(spec, "initContainers", container)
-
-
-def _ca_bundle(container: Manifest, inputs: Inputs) -> tuple[str, str] | None:
-    """The ConfigMap of certificates to trust, and where to mount it."""
-    config = inputs.config.storage_initializer
-    config_map = env_value(container, "AWS_CA_BUNDLE_CONFIGMAP")
-    if not config_map and config.ca_bundle_config_map_name:
-        at_home = inputs.namespace == inputs.manager_namespace
-        config_map = config.ca_bundle_config_map_name if at_home else GLOBAL_CA_BUNDLE
-    if not config_map:
-        return None
-    file = env_value(container, "AWS_CA_BUNDLE")
-    return config_map, posixpath.dirname(posixpath.normpath(file)) if file else config.ca_bundle_volume_mount_path

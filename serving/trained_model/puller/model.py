@@ -3,17 +3,16 @@
 import asyncio
 import enum
 import logging
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from serving.redaction import redact
-from serving.storage.download import download
-from serving.storage.folder import Abandoned, Folder
+from serving.storage.errors import Abandoned, DownloadError
 from serving.trained_model.agent_report import ModelReport, State
 from serving.trained_model.model_list import ListedModel
+from serving.trained_model.puller.downloads import Downloads
 from serving.trained_model.puller.repository import Refused, Repository, ServerError
 from serving.trained_model.puller.store import Staging, Store
 
@@ -45,7 +44,7 @@ class Dependencies:
 
     store: Store
     repository: Repository
-    downloads: asyncio.Semaphore
+    downloads: Downloads
     on_attempt: Callable[["Model"], None]
 
 
@@ -63,7 +62,7 @@ class Model:
         self._has_served = False
         self._failure: Failure | None = None
         self._retry_seconds = _FIRST_RETRY_SECONDS
-        self._abandoned = threading.Event()
+        self._abandoned = asyncio.Event()
         self._woken = asyncio.Event()
         self._interrupted = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -107,7 +106,7 @@ class Model:
     async def _converge(self) -> None:
         while self._woken.is_set():
             self._woken.clear()
-            self._abandoned = threading.Event()
+            self._abandoned = asyncio.Event()
             failure = await self._attempt()
             if self._abandoned.is_set():
                 continue
@@ -198,16 +197,10 @@ class Model:
         return await fetching
 
     async def _fetch(self, wanted: ListedModel) -> Staging:
-        async with self._dependencies.downloads:
-            if self._abandoned.is_set():
-                raise Abandoned
-            try:
-                return await asyncio.to_thread(_stage, self._dependencies.store, self.name, wanted, self._abandoned)
-            except Abandoned:
-                raise
-            except Exception as error:
-                # Each storage SDK has its own tree of errors, and all of them mean the same here.
-                raise Failure(State.DOWNLOAD_FAILED, f"cannot download {redact(wanted.storage_uri)}", error) from error
+        try:
+            return await self._dependencies.downloads.stage(self.name, wanted, self._abandoned)
+        except DownloadError as error:
+            raise Failure(State.DOWNLOAD_FAILED, f"cannot download {redact(wanted.storage_uri)}", error) from error
 
     async def _load(self) -> None:
         repository = self._dependencies.repository
@@ -219,14 +212,3 @@ class Model:
 
     def _confirm(self) -> None:
         self.loaded, self._has_served, self.confirmed_at = Loaded.YES, True, time.monotonic()
-
-
-def _stage(store: Store, name: str, wanted: ListedModel, abandoned: threading.Event) -> Staging:
-    staging = Staging(store.root, name)
-    try:
-        download(wanted.storage_uri, Folder(staging.path, abandoned))
-        staging.mark_complete(wanted)
-    except Exception:
-        staging.close()
-        raise
-    return staging

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from serving.trained_model.agent_report import LONGEST_WAIT, AgentReport
 from serving.trained_model.model_list import FILE_NAME, ModelListError, digest_of, parse_model_list
+from serving.trained_model.puller.downloads import Downloads
 from serving.trained_model.puller.model import Dependencies, Loaded, Model
 from serving.trained_model.puller.repository import Repository, ServerError
 from serving.trained_model.puller.store import Store
@@ -28,9 +29,8 @@ class Puller:
         self._list_digest = ""
         self._store = Store(model_dir)
         self._repository = Repository(server_host, server_port, on_outage=self._recheck_all)
-        self._dependencies = Dependencies(
-            self._store, self._repository, asyncio.Semaphore(PARALLEL_DOWNLOADS), self._on_attempt
-        )
+        downloads = Downloads(self._store, PARALLEL_DOWNLOADS)
+        self._dependencies = Dependencies(self._store, self._repository, downloads, self._on_attempt)
         self._models: dict[str, Model] = {}
         self._untried: set[str] = set()
         self._marked_ready = False

@@ -2,6 +2,7 @@
 
     <name>/SUCCESS.<digest>     marks a whole download, and holds the version as JSON
     .salver-work-*/new          a download in progress
+    .salver-work-*/scratch      what it needs meanwhile, such as an archive
     .salver-work-*/old/<name>   the version being replaced, until the server has accepted its successor
     .salver-ready               the pod has tried its initial models
 
@@ -17,7 +18,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from serving.storage.folder import DownloadError
+from serving.storage.errors import DownloadError
 from serving.trained_model.model_list import ListedModel
 
 _NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,252}")
@@ -43,7 +44,9 @@ class Staging:
         self._live = root / name
         self._old = self._work / "old" / name
         self.path = self._work / "new"
+        self.scratch = self._work / "scratch"
         self.path.mkdir()
+        self.scratch.mkdir()
 
     def mark_complete(self, model: ListedModel) -> None:
         """Mark the download as whole, and open it to a server that runs as another user."""
@@ -51,7 +54,8 @@ class Staging:
             copied_marker.unlink()
         (self.path / f"SUCCESS.{model.digest}").write_bytes(model.encode())
         for path in (self.path, *self.path.rglob("*")):
-            path.chmod(0o777 if path.is_dir() else 0o666)
+            if not path.is_symlink():
+                path.chmod(0o777 if path.is_dir() or path.stat().st_mode & 0o100 else 0o666)
 
     def install(self) -> None:
         if self._live.exists():

@@ -1,0 +1,141 @@
+"""The files of a Git repository's default branch, with the content of those that Git LFS holds.
+
+Nothing is checked out. A checkout writes a log in the user's name, and a container's user often has none.
+"""
+
+import functools
+import hashlib
+import io
+import os
+import re
+import stat
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import SplitResult, unquote
+
+from dulwich.client import HttpGitClient, HTTPUnauthorized
+from dulwich.config import StackedConfig, env_config
+from dulwich.errors import NotGitRepository
+from dulwich.object_store import iter_tree_contents
+from dulwich.objects import S_ISGITLINK, Commit, ObjectID
+from dulwich.refs import HEADREF
+from dulwich.repo import Repo
+
+from serving.storage.errors import DownloadError, Refused, StartAgain
+from serving.storage.folder import Folder
+from serving.storage.job import READ_SECONDS, STALL_SECONDS
+from serving.storage.patterns import NONE_CHOSEN, Patterns
+from serving.storage.reading import TIMEOUT, pooled, read, require_success
+from serving.storage.stores.web import HostSession
+from serving.storage.transfer import Parallelism, RemoteFile, transfer
+
+_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\noid sha256:([0-9a-f]{64})\nsize (\d+)\n")
+_LFS_TYPE = "application/vnd.git-lfs+json"
+_LFS_BATCH = 100
+
+
+class _Remote(NamedTuple):
+    url: str
+    user: str | None
+    password: str | None
+
+
+class _Pointer(NamedTuple):
+    oid: str
+    size: int
+
+
+def fetch_repository(url: SplitResult, folder: Folder, *, in_parts: bool) -> None:
+    remote = _Remote(
+        url._replace(netloc=url.netloc.rpartition("@")[2], path=url.path.rstrip("/"), query="", fragment="").geturl(),
+        unquote(url.username or "") or os.environ.get("GIT_USERNAME") or None,
+        os.environ.get("GIT_PASSWORD") or unquote(url.password or "") or None,
+    )
+    with Repo.init_bare(folder.scratch / "git", mkdir=True) as repository:
+        pointers, links = _write_tree(repository, _fetch_head(remote, repository, folder), folder)
+    with folder.job.watched(STALL_SECONDS):
+        held = dict(_lfs_files(remote, list(set(pointers.values()))))
+        files = {name: replace(held[pointer.oid], in_parts=in_parts) for name, pointer in pointers.items()}
+        transfer(files, folder, Parallelism())
+    folder.link(links)
+    if not any(folder.path.iterdir()):
+        raise DownloadError(NONE_CHOSEN)
+
+
+def _fetch_head(remote: _Remote, repository: Repo, folder: Folder) -> Commit:
+    def head(refs: Mapping[Any, ObjectID], depth: int | None = None) -> list[ObjectID]:
+        if not refs.get(HEADREF):
+            raise DownloadError("the repository has no default branch")
+        return [refs[HEADREF]]
+
+    config = StackedConfig.default()
+    config.backends[:0] = filter(None, [env_config(os.environ)])
+    client = HttpGitClient(
+        remote.url,
+        config=config,
+        username=remote.user,
+        password=remote.password,
+        timeout=READ_SECONDS,
+        report_activity=lambda size, _: folder.job.advance(size),
+    )
+    try:
+        fetched = client.fetch(remote.url, repository, head, depth=1)
+    except HTTPUnauthorized as error:
+        raise Refused("the server answered 401: set credentials in GIT_USERNAME and GIT_PASSWORD") from error
+    except NotGitRepository as error:
+        raise Refused("the server has no Git repository there") from error
+    commit = repository[fetched.refs[HEADREF] or b""]
+    if not isinstance(commit, Commit):
+        raise DownloadError("the repository's HEAD is not a commit")
+    return commit
+
+
+def _write_tree(repository: Repo, commit: Commit, folder: Folder) -> tuple[dict[str, _Pointer], dict[str, str]]:
+    """Write the plain files, and return the rest: those in LFS, and links."""
+    patterns, pointers, links = Patterns.from_environment(), {}, {}
+    for entry in iter_tree_contents(repository.object_store, commit.tree):
+        name = os.fsdecode(entry.path)
+        if not patterns.choose(name):
+            continue
+        if S_ISGITLINK(entry.mode):
+            folder.make_directory(name)
+            continue
+        content = repository.object_store.get_raw(entry.sha)[1]
+        if stat.S_ISLNK(entry.mode):
+            links[name] = os.fsdecode(content)
+        elif pointer := _POINTER.fullmatch(content):
+            pointers[name] = _Pointer(pointer[1].decode(), int(pointer[2]))
+        else:
+            folder.write(name, io.BytesIO(content), executable=bool(entry.mode & 0o100))
+    return pointers, links
+
+
+def _lfs_files(remote: _Remote, pointers: list[_Pointer]) -> Iterator[tuple[str, RemoteFile]]:
+    session = pooled(HostSession())
+    for start in range(0, len(pointers), _LFS_BATCH):
+        batch = pointers[start : start + _LFS_BATCH]
+        response = session.post(
+            f"{remote.url}/info/lfs/objects/batch",
+            json={"operation": "download", "transfers": ["basic"], "objects": [each._asdict() for each in batch]},
+            headers={"Accept": _LFS_TYPE, "Content-Type": _LFS_TYPE},
+            auth=(remote.user, remote.password or "") if remote.user else None,
+            timeout=TIMEOUT,
+        )
+        try:
+            require_success(response)
+        except Refused as error:
+            raise Refused(f"the repository has files in Git LFS, and for those {error}") from error
+        actions = {each["oid"]: each.get("actions", {}).get("download") for each in response.json()["objects"]}
+        for oid, size in batch:
+            if not (action := actions.get(oid)):
+                raise DownloadError(f"the Git LFS server does not have the object {oid}")
+            open_ = functools.partial(read, session, action["href"], size, headers=action.get("header") or {}, same={})
+            yield oid, RemoteFile(size, open_, verify=functools.partial(_verify, oid))
+
+
+def _verify(oid: str, path: Path) -> None:
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != oid:
+            raise StartAgain(f"{path.name} does not have the checksum that the repository lists")

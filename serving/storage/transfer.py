@@ -1,0 +1,110 @@
+"""Copying remote files to disk: several at once, a large one in parts, and each part on from where it broke."""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from serving.storage.encodings import decode
+from serving.storage.errors import DownloadError, StartAgain, describe
+from serving.storage.folder import CHUNK_BYTES, Folder, Readable
+from serving.storage.job import Job
+
+PART_BYTES = 16 << 20
+# After each failure in a row that brought no byte.
+RETRY_SECONDS = (0.25, 1.0, 3.0)
+_SMALLEST_CHUNK = 16 << 10
+_QUICK_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteFile:
+    size: int | None
+    open: Callable[[range | None], AbstractContextManager[Readable]]
+    """Gives those bytes, or all, of the version that was listed. Raises StartAgain if that has gone."""
+    in_parts: bool = True
+    media_type: str = ""
+    encoding: str = ""
+    verify: Callable[[Path], None] | None = None
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    files: int = 4
+    connections: int = 16
+
+
+class _Broken(Exception):
+    """The connection failed, which another may not."""
+
+
+def transfer(files: Mapping[str, RemoteFile], folder: Folder, parallelism: Parallelism) -> None:
+    folder.require_room(sum(file.size or 0 for file in files.values()))
+    job, paths = folder.job, {name: folder.place(name) for name in files}
+    if len(set(paths.values())) < len(paths):
+        raise DownloadError("two of its files have the same path, but for extra slashes or dots")
+
+    connections = min(parallelism.connections, job.connections)
+    with ThreadPoolExecutor(connections) as parts, ThreadPoolExecutor(min(parallelism.files, connections)) as wholes:
+        for name, file in files.items():
+            wholes.submit(_copy_file, file, paths[name], job, parts)
+    job.check()
+    for name, file in files.items():
+        decode(folder, name, file.encoding)
+
+
+def _copy_file(file: RemoteFile, path: Path, job: Job, parts: Executor) -> None:
+    with job.working():
+        path.touch()
+        starts = range(0, file.size, PART_BYTES) if file.size and file.in_parts else range(1)
+        stops = [*starts[1:], file.size]
+        wait([parts.submit(_copy_part, file, path, job, *part) for part in zip(starts, stops, strict=True)])
+        job.advance()
+        if file.verify:
+            file.verify(path)
+
+
+def _copy_part(file: RemoteFile, path: Path, job: Job, start: int, stop: int | None) -> None:
+    with job.working(), path.open("r+b") as target:
+        target.seek(start)
+        pauses = list(RETRY_SECONDS)
+        while (position := target.tell()) != stop:
+            try:
+                _receive(file, target, stop, job)
+                return
+            except _Broken as broken:
+                job.check()
+                if stop is None:
+                    raise StartAgain(f"the download of {path.name} broke off: {broken}") from broken
+                if target.tell() > position:
+                    pauses = list(RETRY_SECONDS)
+                elif pauses:
+                    job.pause(pauses.pop(0))
+                else:
+                    raise DownloadError(f"the download of {path.name} keeps breaking off: {broken}") from broken
+
+
+def _receive(file: RemoteFile, target: BinaryIO, stop: int | None, job: Job) -> None:
+    position, size, writing = target.tell(), _SMALLEST_CHUNK, False
+    try:
+        with file.open(None if stop is None or (position, stop) == (0, file.size) else range(position, stop)) as body:
+            began = time.monotonic()
+            while position != stop and (chunk := body.read(size if stop is None else min(size, stop - position))):
+                writing = True
+                position += target.write(chunk)
+                writing = False
+                job.advance(len(chunk))
+                # A read waits for all that it asks for, and a slow link must still be seen to move.
+                began, before = time.monotonic(), began
+                size = min(2 * size, CHUNK_BYTES) if began - before < _QUICK_SECONDS else _SMALLEST_CHUNK
+            if stop == file.size and body.read(1):
+                raise StartAgain("the server sent more than the file's size")
+    except Exception as error:  # Each HTTP library has a tree of its own.
+        if writing or isinstance(error, DownloadError):
+            raise
+        raise _Broken(describe(error)) from error
+    if stop is not None and position < stop:
+        raise _Broken(f"it ended at byte {position:,} of {file.size:,}")

@@ -1,0 +1,89 @@
+"""Downloads from Git's own HTTP backend, with a stand-in for an LFS server beside it."""
+
+import base64
+import hashlib
+import json
+import os
+import pwd
+import random
+import shutil
+import subprocess
+
+import pytest
+
+from serving.storage.errors import DownloadError
+from tests.harness.downloads import PART, ranged
+
+WEIGHTS = random.Random(1).randbytes(2 * PART)
+OID = hashlib.sha256(WEIGHTS).hexdigest()
+LOGIN = "Basic " + base64.b64encode(b"ada:hush").decode()
+
+pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+
+
+@pytest.fixture(scope="module")
+def repositories(tmp_path_factory):
+    root = tmp_path_factory.mktemp("git")
+    (work := root / "model.git" / "code").mkdir(parents=True)
+    (work / "run").write_text("code")
+    (work / "run").chmod(0o755)
+    (work.parent / "latest").symlink_to("code/run")
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{OID}\nsize {len(WEIGHTS)}\n"
+    (work.parent / "model.bin").write_text(pointer)
+    commit = ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "--allow-empty", "-m", "m"]
+    for command in (["init", "-b", "trunk"], commit, ["add", "."], commit):
+        subprocess.run(["git", *command], cwd=work.parent, check=True, capture_output=True)
+    return root
+
+
+@pytest.fixture
+def server(site, repositories):
+    def backend(seen):
+        path, _, query = seen.path.partition("?")
+        request = {"PATH_INFO": path, "QUERY_STRING": query, "REQUEST_METHOD": seen.method}
+        request |= {"CONTENT_TYPE": seen.headers.get("Content-Type", "")}
+        request |= {"GIT_PROTOCOL": seen.headers.get("Git-Protocol", "")}
+        env = {"PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": str(repositories), "GIT_HTTP_EXPORT_ALL": "1", **request}
+        output = subprocess.run(["git", "http-backend"], input=seen.body, env=env, capture_output=True).stdout
+        head, _, body = output.partition(b"\r\n\r\n")
+        headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
+        return int(headers.pop("Status", "200")[:3]), headers, body
+
+    def answer(seen):
+        if seen.path == f"/lfs/{OID}" and seen.headers["X-Ticket"]:
+            return ranged(seen, server.weights)
+        if seen.headers["Authorization"] != LOGIN:
+            return 401, {}, b""
+        if seen.path == "/model.git/info/lfs/objects/batch":
+            action = {"href": f"{server.url}/lfs/{OID}", "header": {"X-Ticket": "1"}}
+            return 200, {}, json.dumps({"objects": [{"oid": OID, "actions": {"download": action}}]}).encode()
+        return backend(seen)
+
+    server = site(answer)
+    server.weights = WEIGHTS
+    return server
+
+
+def test_a_repository_arrives_for_a_user_with_no_name(fetch, server, variables, monkeypatch):
+    for name in ("LOGNAME", "USER", "LNAME", "USERNAME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    variables(GIT_USERNAME="ada", GIT_PASSWORD="hush")
+    assert fetch(f"{server.url}/model.git") == {"code/run": b"code", "latest": b"code", "model.bin": WEIGHTS}
+    assert os.access(fetch.path / "code/run", os.X_OK)
+
+
+def test_failures_say_why(fetch, server, variables):
+    with pytest.raises(DownloadError, match="answered 401"):
+        fetch(f"{server.url}/model.git")
+    variables(GIT_PASSWORD="hush")
+    url = server.url.replace("//", "//ada@")
+    with pytest.raises(DownloadError, match="no Git repository there"):
+        fetch(f"{url}/other.git")
+    server.weights = WEIGHTS[::-1]
+    with pytest.raises(DownloadError, match=r"model.bin does not have the checksum"):
+        fetch(f"{url}/model.git")
+
+
+def test_only_the_end_of_the_path_makes_a_repository(fetch, file_server):
+    assert fetch(file_server.put("raw.githubusercontent.com/m.bin", b"1")) == {"m.bin": b"1"}
