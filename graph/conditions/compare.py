@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from graph.conditions.values import ARRAY, FALSE, NULL, OBJECT, STRING, TRUE, Json
+from graph.conditions.glob import Glob
+from graph.conditions.values import ARRAY, CONTAINERS, FALSE, NULL, OBJECT, STRING, TRUE, Json, Small
 
 Check = Callable[[Json | None], bool]
 
@@ -18,6 +19,7 @@ _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
 }
 _NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)|nan", re.IGNORECASE | re.ASCII)
+_INCOMPARABLE = (OBJECT, ARRAY, NULL)
 _TRUTHS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
 TRAITS: dict[str, Check] = {
@@ -37,33 +39,43 @@ def comparison(name: str, value: str) -> Check:
         return lambda field: trait is not None and _compare_boolean(trait(field), name, "true")
 
     ordering = _ORDERINGS.get(name)
-    matches = glob(value)
+    glob = Glob("" if ordering else value)
     number = float(value) if _NUMBER.fullmatch(value) else 0.0
 
     def check(field: Json | None) -> bool:
-        if field is None or field.kind in (OBJECT, ARRAY, NULL):
+        if field is None:
             return False
-        if field.kind == STRING:
-            return ordering(field.text(), value) if ordering else matches(field.text()) == (name == "%")
-        if field.kind in (TRUE, FALSE):
-            return _compare_boolean(field.kind == TRUE, name, value)
-        return ordering is not None and ordering(float(field.encode()), number)
+        kind = field.kind
+        if kind == STRING:
+            return ordering(field.text(), value) if ordering else _matches(glob, field) == (name == "%")
+        if kind in (TRUE, FALSE):
+            return _compare_boolean(kind == TRUE, name, value)
+        return ordering is not None and kind not in _INCOMPARABLE and ordering(_number(field), number)
 
     return check
 
 
-def glob(pattern: str) -> Callable[[str], bool]:
-    """Matches whole strings against `*` and `?`. Atomic groups keep any pattern from backtracking without end."""
-    pieces = [""]
-    for token in re.findall(r"\\.|.", pattern, re.DOTALL):
-        if token == "*":
-            pieces.append("")
-        else:
-            pieces[-1] += "." if token == "?" else re.escape(token[-1])
-    head, *rest = pieces
-    middle = "".join(f"(?>.*?{piece})" for piece in rest[:-1])
-    expression = re.compile(head + middle + (f".*{rest[-1]}" if rest else ""), re.DOTALL)
-    return lambda text: expression.fullmatch(text) is not None
+def member_comparison(member: str, name: str, value: str) -> Callable[[Json], bool]:
+    """The test `member <name> value`. Comparing with a word is what most conditions do, so it has a short cut."""
+    check, ordering = comparison(name, value), _ORDERINGS.get(name)
+
+    def test(element: Json) -> bool:
+        return element.kind in CONTAINERS and check(element.member(member))
+
+    if not ordering or value.startswith("~") or value in _TRUTHS or _NUMBER.fullmatch(value):
+        return test
+    return lambda element: test(element) if (text := element.short_string(member)) is None else ordering(text, value)
+
+
+def _matches(glob: Glob, field: Json) -> bool:
+    if isinstance(field, Small):
+        return glob.matches(field.text(), field.work)
+    return glob.matches_pieces(field.pieces(), field.work)
+
+
+def _number(field: Json) -> float:
+    assert isinstance(field, Small)
+    return field.number()
 
 
 def _compare_boolean(field: bool, name: str, value: str) -> bool:
@@ -79,6 +91,6 @@ def _truth(field: Json | None) -> bool | None:
         return False
     if field.kind == STRING:
         return _TRUTHS.get(field.text().lower())
-    if field.kind in (OBJECT, ARRAY):
+    if field.kind in CONTAINERS:
         return None
-    return field.kind == TRUE or float(field.encode()) != 0
+    return field.kind == TRUE or _number(field) != 0

@@ -1,11 +1,15 @@
 """Compiles a path into a function. Each part becomes a closure that calls the rest of the path."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 
 from graph.conditions import syntax
-from graph.conditions.compare import comparison, glob
+from graph.conditions.built import NewArray, NewObject, array_of
+from graph.conditions.compare import comparison, member_comparison
+from graph.conditions.glob import Glob
+from graph.conditions.large import LargeObject
 from graph.conditions.modifiers import MODIFIERS
-from graph.conditions.values import ARRAY, OBJECT, Json, new_array, new_object, wrap
+from graph.conditions.values import ARRAY, CONTAINERS, Json, Small
 
 Finder = Callable[[Json], Json | None]
 """What a path finds in a document. As a condition, a path holds if that is anything, even `false` or `null`."""
@@ -37,65 +41,93 @@ def _part(part: syntax.Part) -> Finder:
         case syntax.Key(name):
             return _key(name)
         case syntax.Count():
-            return lambda value: Json(b"%d" % len(value.elements())) if value.kind == ARRAY else value.member("#")
+            return _count
         case syntax.First(query):
             passes = _query(query)
-            return lambda value: next(filter(passes, map(wrap, value.elements())), None)
+            return lambda value: next(filter(passes, value.candidates()), None)
         case syntax.Each(selection, path):
             return _each(_query(selection) if selection else None, compile_path(path))
         case syntax.Modifier(name):
             return MODIFIERS[name]
         case syntax.Constant(json):
-            return lambda _: Json(json)
+            return lambda value: Small(json, value.work)
         case syntax.NewArray(items):
-            finders = [compile_path(item) for item in items]
-            return lambda value: new_array([found for find in finders if (found := find(value))])
+            return _new_array([compile_path(item) for item in items])
         case syntax.NewObject(members):
-            named = [(name, compile_path(member)) for name, member in members]
-            return lambda value: new_object({name: found for name, find in named if (found := find(value))})
+            return _new_object([(name, compile_path(member)) for name, member in members])
     raise AssertionError(part)
 
 
 def _key(name: str) -> Finder:
     if not (name.isascii() and name.isdigit() and len(name) < 20):
         return lambda value: value.member(name)
-    index = int(name)
+    index = min(int(name), sys.maxsize)
+    return lambda value: value.element(index) if value.kind == ARRAY else value.member(name)
 
-    def find(value: Json) -> Json | None:
-        elements = value.elements()
-        return wrap(elements[index]) if index < len(elements) else value.member(name)
 
-    return find
+def _count(value: Json) -> Json | None:
+    return Small(b"%d" % value.length(), value.work) if value.kind == ARRAY else value.member("#")
+
+
+def _new_array(finders: list[Finder]) -> Finder:
+    def build(value: Json) -> Json:
+        value.work.spend(len(finders))
+        return array_of([found.detached() for find in finders if (found := find(value))], value.work)
+
+    return build
+
+
+def _new_object(finders: list[tuple[str, Finder]]) -> Finder:
+    def build(value: Json) -> Json:
+        value.work.spend(len(finders))
+        return NewObject({name: found.detached() for name, find in finders if (found := find(value))}, value.work)
+
+    return build
 
 
 def _wildcard(part: syntax.Wildcard, rest: Finder) -> Finder:
-    matches = glob(part.pattern)
+    glob = Glob(part.pattern)
 
     def find(value: Json) -> Json | None:
-        members = (value.member(name) for name in value.names() if matches(name))
-        return next((found for member in members if member and (found := rest(member))), None)
+        for name, member in value.members():
+            if glob.matches(name, value.work) and (found := rest(member)):
+                # Looking a name up reads all of a large object, so only one that would be the result is looked up.
+                if not isinstance(value, LargeObject) or (last := value.member(name)) is member:
+                    return found
+                if last and (found := rest(last)):
+                    return found
+        return None
 
     return find
 
 
 def _each(passes: Callable[[Json], bool] | None, find: Finder) -> Finder:
     def each(value: Json) -> Json | None:
-        if value.kind != ARRAY:
-            return None
-        return new_array([found for item in filter(passes, map(wrap, value.elements())) if (found := find(item))])
+        def elements(backwards: bool) -> Iterator[Json]:
+            return (found for item in filter(passes, value.elements(backwards)) if (found := find(item)))
+
+        return NewArray(elements, value.work) if value.kind == ARRAY else None
 
     return each
 
 
 def _query(query: syntax.Query) -> Callable[[Json], bool]:
     alternatives = [[_test(test) for test in tests] for tests in query]
-    if len(alternatives) == len(alternatives[0]) == 1:
+    if (count := sum(map(len, alternatives))) == 1:
         return alternatives[0][0]
-    return lambda element: any(all(test(element) for test in tests) for tests in alternatives)
+
+    def passes(element: Json) -> bool:
+        element.work.spend(count)
+        return any(all(test(element) for test in tests) for tests in alternatives)
+
+    return passes
 
 
 def _test(test: syntax.Test) -> Callable[[Json], bool]:
     check, find = comparison(test.operator, test.value), compile_path(test.path)
-    if not test.path:
-        return lambda element: check(None if element.kind in (OBJECT, ARRAY) else element)
-    return lambda element: element.kind in (OBJECT, ARRAY) and check(find(element))
+    match test.path:
+        case ():
+            return lambda element: check(None if element.kind in CONTAINERS else element)
+        case (syntax.Key(name),) if not name.isdigit():
+            return member_comparison(name, test.operator, test.value)
+    return lambda element: element.kind in CONTAINERS and check(find(element))

@@ -1,8 +1,17 @@
 """The `@name` parts of a path."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from io import BytesIO
 
-from graph.conditions.values import ARRAY, OBJECT, STRING, Json, new_array, new_object, new_string, parse_json, wrap
+import msgspec
+
+from graph.conditions.built import NewArray, NewObject, Quoted, array_of
+from graph.conditions.document import read_json
+from graph.conditions.errors import NotJson, Unreadable
+from graph.conditions.values import ARRAY, OBJECT, STRING, Json, Small
+from graph.conditions.work import WINDOW, Work
+
+_ENTRY_BYTES = 160
 
 
 def _same(value: Json) -> Json:
@@ -11,41 +20,79 @@ def _same(value: Json) -> Json:
 
 def _reverse(value: Json) -> Json:
     if value.kind == OBJECT:
-        return new_object(dict(reversed(value.members().items())))
-    return new_array(value.elements()[::-1]) if value.kind == ARRAY else value
+        return NewObject(dict(reversed(_gather(value.members(), value.work).items())), value.work)
+    return NewArray(lambda backwards: value.elements(not backwards), value.work) if value.kind == ARRAY else value
 
 
 def _keys(value: Json) -> Json:
-    if value.kind == OBJECT:
-        return new_array([new_string(name) for name in value.names()])
-    return new_array([Json(b"null")] * (len(value.elements()) if value.kind == ARRAY else 1))
+    work = value.work
+    if value.kind != OBJECT:
+        null = Small(b"null", work)
+        return NewArray(lambda _: (null for _ in (value.elements() if value.kind == ARRAY else [value])), work)
+    nothing = Json()
+    names = _gather(((name, nothing) for name, _ in value.members()), work)
+
+    def elements(backwards: bool) -> Iterator[Json]:
+        return (Small(msgspec.json.encode(name), work) for name in (reversed(names) if backwards else names))
+
+    return NewArray(elements, work)
 
 
 def _values(value: Json) -> Json:
     if value.kind == OBJECT:
-        return new_array(list(value.members().values()))
-    return value if value.kind == ARRAY else new_array([value])
+        return array_of(list(_gather(value.members(), value.work).values()), value.work)
+    return value if value.kind == ARRAY else array_of([value], value.work)
 
 
 def _flatten(value: Json) -> Json:
-    if value.kind != ARRAY:
-        return value
-    items = map(wrap, value.elements())
-    return new_array([inner for item in items for inner in (item.elements() if item.kind == ARRAY else [item])])
+    def elements(backwards: bool) -> Iterator[Json]:
+        for item in value.elements(backwards):
+            yield from item.elements(backwards) if item.kind == ARRAY else [item]
+
+    return NewArray(elements, value.work) if value.kind == ARRAY else value
 
 
 def _join(value: Json) -> Json:
     if value.kind != ARRAY:
         return value
-    return new_object({name: member for item in value.elements() for name, member in wrap(item).members().items()})
-
-
-def _to_string(value: Json) -> Json:
-    return new_string(value.encode().decode(errors="replace"))
+    return NewObject(
+        _gather((member for item in value.elements() for member in item.members()), value.work), value.work
+    )
 
 
 def _from_string(value: Json) -> Json | None:
-    return parse_json(value.text().encode()) if value.kind == STRING else value
+    if value.kind != STRING:
+        return value
+    content = BytesIO()
+    for piece in value.pieces():
+        size = content.write(piece.encode())
+        value.work.spend(size >> 6)
+        if content.tell() > WINDOW:
+            value.work.hold(size)
+    try:
+        return read_json(content.getvalue(), value.work)
+    except NotJson as error:
+        # Prose has no members. But this was meant as JSON, and finding nothing in it would be a wrong answer.
+        if error.python_number and content.getvalue()[:1] in (b"{", b"["):
+            raise Unreadable(f"has a string whose content {error}") from None
+        return None
+
+
+def _gather(members: Iterable[tuple[str, Json]], work: Work) -> dict[str, Json]:
+    """Each name once, with its last value. A window's worth is free, so that every record of an array can have one."""
+    gathered: dict[str, Json] = {}
+    size, allowed = 0, WINDOW
+    for name, member in members:
+        if earlier := gathered.get(name):
+            size -= earlier.copied_size()
+        else:
+            size += name.__sizeof__() + _ENTRY_BYTES
+        size += member.copied_size()
+        if size > allowed:
+            work.hold(size - allowed)
+            allowed = size
+        gathered[name] = member.detached()
+    return gathered
 
 
 MODIFIERS: dict[str, Callable[[Json], Json | None]] = {
@@ -59,6 +106,6 @@ MODIFIERS: dict[str, Callable[[Json], Json | None]] = {
     "values": _values,
     "flatten": _flatten,
     "join": _join,
-    "tostr": _to_string,
+    "tostr": Quoted,
     "fromstr": _from_string,
 }

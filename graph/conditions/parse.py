@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from graph.conditions import syntax
 from graph.conditions.modifiers import MODIFIERS
-from graph.conditions.values import parse_json
+from graph.conditions.syntax import MAX_LENGTH
+from graph.conditions.values import json_kind
 
-MAX_LENGTH = 4096
 MAX_NESTING = 16
 MAX_PARTS = 64
 
@@ -63,8 +63,8 @@ def _part(word: str) -> syntax.Part:
         if word[0] == "[":
             return syntax.NewArray(tuple(map(_path, items)))
         return syntax.NewObject(tuple(map(_member, items)))
-    if word.startswith("!") and (constant := parse_json(word[1:].encode(errors="replace"))):
-        return syntax.Constant(constant.encode())
+    if word.startswith("!") and json_kind(constant := word[1:].encode(errors="replace")):
+        return syntax.Constant(constant.strip())
     if word.startswith("@"):
         name, colon, _ = word[1:].partition(":")
         if name in _UNSUPPORTED_MODIFIERS or (name in MODIFIERS and colon):

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple, TypeAlias
 
+MAX_LENGTH = 4096
+"""Characters in the text of a path."""
+
 
 class Key(NamedTuple):
     """`name` or `0`: a member of an object, or an element of an array."""

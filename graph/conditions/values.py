@@ -1,98 +1,190 @@
 """JSON that stays bytes until a path looks inside it, one level at a time. Numbers therefore pass through exactly."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from io import BytesIO
+from itertools import islice
 
 import msgspec
 from msgspec import Raw
 
+from graph.conditions.errors import OverLimit
+from graph.conditions.syntax import MAX_LENGTH
+from graph.conditions.work import WINDOW, Work
+
 OBJECT, ARRAY, STRING, TRUE, FALSE, NULL = b'{["tfn'
 """A value's `kind` is its first byte. Any other is that of a number."""
 
-_validate = msgspec.json.Decoder(Raw).decode
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
-_elements = msgspec.json.Decoder(list[Raw]).decode
-_string = msgspec.json.Decoder(str).decode
+CONTAINERS = (OBJECT, ARRAY)
 
-_INVALID = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+validate = msgspec.json.Decoder(Raw).decode
+split_object = msgspec.json.Decoder(dict[str, Raw]).decode
+split_array = msgspec.json.Decoder(list[Raw]).decode
+decode_string = msgspec.json.Decoder(str).decode
+
+Chunk = bytes | memoryview
 
 
 class Json:
-    """One valid JSON value."""
+    """One valid JSON value. Asked for what its kind does not have, it has nothing."""
 
-    __slots__ = ("_inside", "_raw", "kind")
+    __slots__ = ("kind", "work")
 
-    def __init__(self, raw: Raw | bytes | None, kind: int = 0, inside: Any = None) -> None:
-        self._raw = raw
-        self._inside = inside
-        self.kind: int = kind or memoryview(raw or b"n")[0]
+    kind: int
+    work: Work
 
     def member(self, name: str) -> "Json | None":
-        value = self._open().get(name) if self.kind == OBJECT else None
-        return Json(value) if type(value) is Raw else value
+        return None
 
-    def names(self) -> list[str]:
-        return list(self._open()) if self.kind == OBJECT else []
+    def short_string(self, name: str) -> str | None:
+        """A member's content, if it is a string and at hand. Otherwise ask `member`."""
+        return None
 
-    def members(self) -> dict[str, "Json"]:
-        return {name: wrap(value) for name, value in self._open().items()} if self.kind == OBJECT else {}
+    def members(self) -> Iterable[tuple[str, "Json"]]:
+        """A name may come again, and then `member` says which one counts."""
+        return ()
 
-    def elements(self) -> Sequence["Json | Raw"]:
-        """Pass each one that is needed through `wrap`: a long array should not cost an object for every element."""
-        return self._open() if self.kind == ARRAY else ()
+    def elements(self, backwards: bool = False) -> Iterable["Json"]:
+        return ()
+
+    def candidates(self) -> Iterable["Json"]:
+        """The elements, for a search: one that equals an earlier one may be left out."""
+        return self.elements()
+
+    def element(self, index: int) -> "Json | None":
+        return next(islice(self.elements(), index, None), None)
+
+    def length(self) -> int:
+        return sum(1 for _ in self.elements())
+
+    def pieces(self) -> Iterable[str]:
+        """The content of a string."""
+        return ()
 
     def text(self) -> str:
-        """The content of a string."""
-        try:
-            return _string(self._raw or b"")
-        except _INVALID:
-            return self.encode()[1:-1].decode(errors="replace")
+        """The content of a string, or so much of it that it is longer than any value in a path."""
+        text = ""
+        for piece in self.pieces():
+            if len(text := text + piece) > MAX_LENGTH:
+                break
+        return text
 
-    def encode(self) -> bytes:
-        if self._raw is not None:
-            return bytes(self._raw)
-        if self.kind == ARRAY:
-            return b"[%b]" % b",".join(wrap(item).encode() for item in self._inside)
-        members = (b"%b:%b" % (msgspec.json.encode(name), item.encode()) for name, item in self._inside.items())
-        return b"{%b}" % b",".join(members)
+    def chunks(self) -> Iterable[Chunk]:
+        """The value as JSON."""
+        raise NotImplementedError
 
-    def _open(self) -> Any:
-        if self._inside is None:
-            assert self._raw is not None
-            try:
-                self._inside = (_members if self.kind == OBJECT else _elements)(self._raw)
-            except _INVALID:
-                self._inside = {} if self.kind == OBJECT else []
-        return self._inside
+    def least_size(self) -> int:
+        """How many bytes of JSON it is known to be, without writing them."""
+        return 0
 
+    def copied_size(self) -> int:
+        """How many bytes `detached` copies out of the body."""
+        return 0
 
-def wrap(value: Json | Raw) -> Json:
-    return value if isinstance(value, Json) else Json(value)
+    def detached(self) -> "Json":
+        """The same value, fit to be kept: it holds on to nothing that was decoded around it or from it."""
+        return self
 
-
-def new_array(items: Sequence[Json | Raw]) -> Json:
-    return Json(None, ARRAY, items)
-
-
-def new_object(members: Mapping[str, Json]) -> Json:
-    return Json(None, OBJECT, members)
-
-
-def new_string(text: str) -> Json:
-    return Json(msgspec.json.encode(text))
+    def encode(self, limit: int) -> bytes:
+        if self.least_size() <= limit:
+            output = BytesIO()  # Unlike a join, it never holds the bytes twice.
+            for chunk in self.chunks():
+                output.write(chunk)
+                if output.tell() > limit:
+                    break
+            else:
+                return output.getvalue()
+        raise OverLimit(f"gives a value larger than the limit of {limit} bytes")
 
 
-def parse_json(data: bytes) -> Json | None:
-    """The document, or None unless it is valid JSON. An object is checked and split into members in one pass."""
-    try:
-        return Json(data, OBJECT, _members(data)) if data[:1] == b"{" else Json(_validate(data))
-    except _INVALID:
-        return None
+class Small(Json):
+    """A value that fits in a window, and so can be split in one call."""
+
+    __slots__ = ("_members", "_raw")
+
+    def __init__(self, raw: Raw | bytes, work: Work, members: dict[str, Raw] | None = None) -> None:
+        self._raw = raw
+        self._members = members
+        self.work = work
+        self.kind = OBJECT if members else memoryview(raw)[0]
+
+    def member(self, name: str) -> Json | None:
+        raw = (self._members or self._split_object()).get(name)
+        return None if raw is None else Small(raw, self.work)
+
+    def short_string(self, name: str) -> str | None:
+        raw = (self._members or self._split_object()).get(name)
+        return decode_string(raw) if raw is not None and memoryview(raw)[0] == STRING else None
+
+    def members(self) -> Iterator[tuple[str, Json]]:
+        work = self.work
+        for name, raw in (self._members or self._split_object()).items():
+            work.spend(1)
+            yield name, Small(raw, work)
+
+    def elements(self, backwards: bool = False) -> Iterator[Json]:
+        work, elements = self.work, self._split_array()
+        for raw in reversed(elements) if backwards else elements:
+            work.spend(1)
+            yield Small(raw, work)
+
+    def element(self, index: int) -> Json | None:
+        elements = self._split_array()
+        return Small(elements[index], self.work) if index < len(elements) else None
+
+    def length(self) -> int:
+        return len(self._split_array())
+
+    def pieces(self) -> Iterable[str]:
+        return (self.text(),)
+
+    def text(self) -> str:
+        return decode_string(self._raw)
+
+    def number(self) -> float:
+        return float(self._raw)
+
+    def chunks(self) -> Iterable[Chunk]:
+        return (memoryview(self._raw),)
+
+    def least_size(self) -> int:
+        return len(self._raw)
+
+    def copied_size(self) -> int:
+        return len(self._raw)
+
+    def detached(self) -> Json:
+        return Small(bytes(self._raw), self.work)
+
+    def encode(self, limit: int) -> bytes:
+        return bytes(self._raw) if len(self._raw) <= limit else super().encode(limit)
+
+    def _split_object(self) -> dict[str, Raw]:
+        if self.kind != OBJECT:
+            return {}
+        self.work.spend(len(self._raw) >> 6)
+        self._members = split_object(self._raw)
+        return self._members
+
+    def _split_array(self) -> list[Raw]:
+        if self.kind != ARRAY:
+            return []
+        self.work.spend(len(self._raw) >> 6)
+        return split_array(self._raw)
+
+
+def windows(chunks: Iterable[Chunk], work: Work) -> Iterator[Chunk]:
+    """The same bytes, at most a window at a time."""
+    for chunk in chunks:
+        view = memoryview(chunk)
+        for start in range(0, len(view), WINDOW):
+            window = view[start : start + WINDOW]
+            work.spend(1 + (len(window) >> 9))
+            yield window
 
 
 def json_kind(data: bytes) -> int | None:
-    """The `kind` of a document, or None unless it is valid JSON."""
+    """The `kind` of a document, or None unless it is valid JSON. One call, of up to a few milliseconds a megabyte."""
     try:
-        return memoryview(_validate(data))[0]
-    except _INVALID:
+        return memoryview(validate(data))[0]
+    except (msgspec.DecodeError, RecursionError):
         return None

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from graph.conditions.data import parse_data
 from graph.conditions.evaluate import compile_path
+from graph.conditions.evaluator import Evaluator
+from graph.conditions.jobs import Selection
 from graph.conditions.parse import parse_path
 from graph.router.limits import MAX_DEPTH
 from graph.router.measured import Measured
@@ -32,6 +34,7 @@ class Builder:
     metrics: Metrics
     body_limit: int
     tracing: "Tracing | None" = None
+    _evaluator: Evaluator = field(default_factory=Evaluator)
     _built: dict[str, Runner] = field(default_factory=dict)
     _heights: dict[str, int] = field(default_factory=dict)
 
@@ -60,17 +63,17 @@ class Builder:
             case "Sequence":
                 if not steps:
                     raise ValueError("a Sequence needs at least one step")
-                return Sequence(steps)
+                return Sequence(steps, self._evaluator)
             case "Splitter":
                 if (total := sum(step.weight for step in steps)) != 100:
                     raise ValueError(f"the weights add up to {total}, not 100")
                 return Splitter(steps)
             case "Switch":
-                return Switch(steps, is_root=name == ROOT)
+                return Switch(steps, self._evaluator, is_root=name == ROOT)
             case "Ensemble":
                 if len({step.key for step in steps}) < len(steps):
                     raise ValueError("two steps would answer under one key; give each a name of its own")
-                return Ensemble(steps)
+                return Ensemble(steps, self._evaluator)
 
     def _step(self, spec: StepSpec, index: int, nodes: tuple[str, ...]) -> Step:
         node, key = nodes[-1], spec.name or str(index)
@@ -95,11 +98,11 @@ class Builder:
         if router_type == "Sequence":
             with _at(f"{where}.data"):
                 data = parse_data(spec.data or "")
-            step = step._replace(
-                from_response=data.from_response,
-                selection=compile_path(data.path) if data.path else None,
-                map_predictions=bool(spec.map_predictions_to_instances),
-            )
+            step = step._replace(from_response=data.from_response)
+            if data.path or spec.map_predictions_to_instances:
+                find = compile_path(data.path) if data.path else None
+                selection = Selection(find, bool(spec.map_predictions_to_instances), self.body_limit)
+                step = step._replace(selection=selection.make_body)
         return step
 
     def _service(self, spec: StepSpec, label: str) -> Runner:

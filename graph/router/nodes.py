@@ -8,8 +8,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from graph.conditions.document import read_kind
+from graph.conditions.errors import NotJson, Unreadable
 from graph.conditions.evaluate import Finder
-from graph.conditions.values import NULL, OBJECT, json_kind, parse_json
+from graph.conditions.evaluator import SHORT_BYTES, Evaluator, Job
+from graph.conditions.jobs import Conditions
+from graph.conditions.values import NULL, OBJECT, json_kind
+from graph.router.blame import InputError
 from graph.router.results import JSON_TYPE, Call, Result, RoutingError, Runner, error_body, failure
 
 # KServe's clients compare this literally.
@@ -26,46 +31,56 @@ class Step(NamedTuple):
     weight: int = 0
     condition: Finder | None = None
     from_response: bool = False
-    selection: Finder | None = None
-    map_predictions: bool = False
+    selection: Job[bytes | None] | None = None
+    """Makes its body, if that is not simply the input or the previous answer."""
 
 
 class Sequence:
-    def __init__(self, steps: Items[Step]) -> None:
-        self._steps = steps
+    def __init__(self, steps: Items[Step], evaluator: Evaluator) -> None:
+        self._steps = [(step, step.condition and Conditions([step.condition])) for step in steps]
+        self._evaluator = evaluator
 
     async def run(self, call: Call, body: bytes, last: bool) -> Result:
         previous: Result | None = None
-        final = self._steps[-1]
-        for step in self._steps:
-            if step.condition:
-                if not previous or not (document := parse_json(previous.body)):
+        before, final = "", self._steps[-1][0]
+        for step, condition in self._steps:
+            if condition:
+                if not previous:
                     raise RoutingError(f"{step.label} has a condition, but no JSON answer comes before it")
-                if not step.condition(document):
+                try:
+                    unmet = await self._evaluator.run(condition.first_met, previous.body) is None
+                except Unreadable as error:
+                    raise InputError(f"the condition of {step.label}", error).in_answer_of(before, previous) from None
+                if unmet:
                     return Result(200, previous.body, previous.content_type) if previous.ok else previous
-            data = previous.body if previous and step.from_response else body
-            if step.selection:
-                if not (found := (document := parse_json(data)) and step.selection(document)):
-                    if previous and step.from_response and not previous.ok:
-                        return previous  # Its own failure says more than the lack of a field.
-                    raise RoutingError(f"{step.label} has a data path that finds nothing")
-                data = found.encode()
-            if step.map_predictions:
-                data = _predictions_as_instances(data)
-            previous = await step.runner.run(call, data, last and step is final)
+            answer = previous if step.from_response else None
+            data = whole = answer.body if answer else body
+            try:
+                if step.selection:
+                    failed = answer if answer and not answer.ok else None
+                    if (selected := await self._select(step, whole, bool(failed))) is None:
+                        if failed:
+                            return failed  # Its own failure says more than the lack of a field.
+                        raise RoutingError(f"{step.label} has a data path that finds nothing")
+                    data = selected
+                previous = await step.runner.run(call, data, last and step is final)
+            except InputError as error:
+                part = "" if data is whole else f"what {step.label} takes from "
+                raise error.in_answer_of(before, answer, part) if answer else error.in_input(part) from None
             if step.hard and not previous.ok:
                 break
+            before = step.label
         assert previous
         return previous
 
-
-def _predictions_as_instances(body: bytes) -> bytes:
-    document = parse_json(body)
-    predictions = document and document.member("predictions")
-    array = predictions.encode() if predictions else b""
-    if not array.startswith(b"[") or array[1:].lstrip().startswith(b"]"):
-        return body
-    return b'{"instances":%b}' % array
+    async def _select(self, step: Step, body: bytes, is_failure: bool) -> bytes | None:
+        assert step.selection
+        try:
+            return await self._evaluator.run(step.selection, body)
+        except Unreadable as error:
+            if is_failure and isinstance(error, NotJson):
+                return None
+            raise InputError(f"the data of {step.label}", error) from None
 
 
 class Splitter:
@@ -79,24 +94,25 @@ class Splitter:
 
 
 class Switch:
-    def __init__(self, steps: Items[Step], *, is_root: bool) -> None:
-        self._routes = [(step.condition, step.runner) for step in steps if step.condition]
+    def __init__(self, steps: Items[Step], evaluator: Evaluator, *, is_root: bool) -> None:
+        self._routes = [step for step in steps if step.condition]
+        self._first_met = Conditions([step.condition for step in steps if step.condition]).first_met
+        self._evaluator = evaluator
         self._no_route_status = 404 if is_root else 500
 
     async def run(self, call: Call, body: bytes, last: bool) -> Result:
-        return await self._choose(body).run(call, body, last)
-
-    def _choose(self, body: bytes) -> Runner:
-        if document := parse_json(body):
-            for condition, runner in self._routes:
-                if condition(document):
-                    return runner
-        raise RoutingError(NO_ROUTE, self._no_route_status)
+        try:
+            index = await self._evaluator.run(self._first_met, body) if self._routes else None
+        except Unreadable as error:
+            raise InputError(f"the condition of {self._routes[error.condition].label}", error) from None
+        if index is None:
+            raise RoutingError(NO_ROUTE, self._no_route_status)
+        return await self._routes[index].runner.run(call, body, last)
 
 
 class Ensemble:
-    def __init__(self, steps: Items[Step]) -> None:
-        self._steps = steps
+    def __init__(self, steps: Items[Step], evaluator: Evaluator) -> None:
+        self._steps, self._evaluator = steps, evaluator
         # The answer's keys are sorted. Each step's body goes, unparsed, into the slot after its key.
         keys = sorted(step.key for step in steps)
         self._slots = [2 * keys.index(step.key) + 1 for step in steps]
@@ -110,19 +126,25 @@ class Ensemble:
         tasks = [loop.create_task(step.runner.run(call, body, False)) for step in self._steps]
         parts = self._template.copy()
         try:
-            for step, task, slot in zip(self._steps, tasks, self._slots, strict=True):
-                result = await task
+            for index, step in enumerate(self._steps):
+                result, slot = await tasks[index], self._slots[index]
                 if step.hard and not result.ok:
                     return result
-                if json_kind(result.body) in (OBJECT, NULL):
-                    parts[slot] = result.body
-                    continue
-                cause = f"{step.label} answered {result.status}, but not with a JSON object"
+                cause = ""
+                try:
+                    kind = len(result.body) <= SHORT_BYTES and json_kind(result.body)
+                    if (kind or await self._evaluator.run(read_kind, result.body)) in (OBJECT, NULL):
+                        parts[slot] = result.body
+                        continue
+                except Unreadable as error:
+                    cause = f": the answer {error}"
+                cause = f"{step.label} answered {result.status}, but not with a JSON object{cause}"
                 if step.hard:
                     return failure(cause)
                 parts[slot] = error_body(cause)
         finally:
             # This also marks the error of a finished task as seen, which keeps asyncio from logging it.
-            for task in tasks:
-                task.cancel()
+            # No task may stay in this frame: its error's traceback leads back here, and the cycle would hold the body.
+            while tasks:
+                tasks.pop().cancel()
         return Result(200, b"".join(parts), JSON_TYPE)

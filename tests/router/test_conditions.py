@@ -1,14 +1,33 @@
 import json
+import re
+from fnmatch import fnmatchcase
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graph.conditions.compare import glob
+from graph.conditions.document import read_json
+from graph.conditions.errors import NotJson
 from graph.conditions.evaluate import compile_path
+from graph.conditions.glob import Glob
 from graph.conditions.lint import condition_warnings, data_warnings
 from graph.conditions.parse import PathError, parse_path
-from graph.conditions.values import parse_json
+from graph.conditions.scan import scan
+from graph.conditions.values import json_kind
+from graph.conditions.work import WINDOW, Work
+
+
+class Unhurried(Work):
+    def pause(self):
+        pass
+
+    wait_for_memory = pause
+
+
+def find(path, document, read=read_json):
+    found = compile_path(parse_path(path))(read(document, Unhurried()))
+    return json.loads(found.encode(2**30)) if found else MISSING
+
 
 DOCUMENT = b""" {
   "source": "client", "off": false, "nothing": null, "a.b": 1, "big": 12345678901234567890123, "@type": "x",
@@ -78,11 +97,48 @@ FOUND = {
 }
 
 
+SPREAD = re.sub(rb"(?<=[\[,])(?=\s)", b" " * WINDOW, DOCUMENT.strip())
+"""Its containers are longer than a window, so they are scanned, and read in parts."""
+
+
 @pytest.mark.parametrize(("path", "expected"), FOUND.items(), ids=list(FOUND))
-@pytest.mark.parametrize("document", [DOCUMENT, DOCUMENT.strip()], ids=["padded", "bare"])
-def test_what_a_path_finds(path, expected, document):
-    found = compile_path(parse_path(path))(parse_json(document))
-    assert (json.loads(found.encode()) if found else MISSING) == expected
+def test_what_a_path_finds(path, expected):
+    assert [find(path, DOCUMENT), find(path, DOCUMENT.strip()), find(path, SPREAD, scan)] == [expected] * 3
+
+
+RECORDS = [{"id": index, "note": 'a, {"id": ]', "tags": [{"id": -1}, {"id": -2}]} for index in range(1500)]
+TEXT = 'é😀\\"' * 12_000 + "end"
+WIDE = {"records": RECORDS, "numbers": list(range(20_000)), "text": TEXT, "inner": json.dumps(RECORDS)}
+WIDE |= {f"key{index}": index for index in range(5000)}
+WIDE_FOUND = {
+    "records.#": 1500,
+    "records.1499.id": 1499,
+    "records.1500": MISSING,
+    "records.#(id>1400).id": 1401,
+    "records.#(id<0)": MISSING,
+    "records.#.id|@reverse": list(range(1499, -1, -1)),
+    "records.@join.id": 1499,
+    "numbers.#": 20_000,
+    "numbers.19999": 19_999,
+    "numbers.#(>19000)": 19_001,
+    "key4999": 4999,
+    "key0": "repeated",
+    "ke?0": "repeated",
+    "key5000": MISSING,
+    "@keys.#": 5004,
+    "text": TEXT,
+    "text.@tostr.@fromstr": TEXT,
+    '[@this].#(text%"é*😀??end").key1': 1,
+    '[@this].#(text%"*end?")': MISSING,
+    "[@this].#(text>é).key1": 1,
+    "inner.@fromstr.1499.id": 1499,
+}
+
+
+@pytest.mark.parametrize("style", [{}, {"ensure_ascii": False, "indent": 1}], ids=["escaped", "indented"])
+def test_what_paths_find_in_values_of_many_windows(style):
+    document = read_json(json.dumps(WIDE, **style).encode()[:-1] + b', "k\\u0065y0": "repeated"}', Unhurried())
+    assert {path: find(path, document, lambda *_: document) for path in WIDE_FOUND} == WIDE_FOUND
 
 
 REFUSED = {
@@ -137,13 +193,27 @@ def test_data_warnings():
     assert "gets the node's input" in data_warnings("response")[0]
 
 
-@pytest.mark.parametrize("document", [b"", b"{", b'{"a":1}x', b"NaN", b'{"\xff":1}', b"[" * 100_000])
-def test_invalid_documents_are_not_json(document):
-    assert parse_json(document) is None
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.integers(0, len(DOCUMENT)), st.integers(0, 1), st.sampled_from([b"", *(bytes([c]) for c in b',:"[]{}\\ 1')]))
+def test_a_scan_accepts_just_what_one_call_does(at, removed, added):
+    document = DOCUMENT[:at] + added + DOCUMENT[at + removed :]
+    try:
+        kind = scan(document, Unhurried()).kind
+    except NotJson:
+        kind = None
+    assert kind == json_kind(document)
 
 
-def test_a_glob_does_not_backtrack_without_end():
-    assert not glob("*a" * 30 + "*b")("a" * 10_000)
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.text("ab*?", max_size=6), st.lists(st.text("ab", max_size=3), max_size=4))
+def test_a_glob_matches_however_the_text_is_cut(pattern, pieces):
+    glob, text = Glob(pattern), "".join(pieces)
+    assert glob.matches_pieces(pieces, Unhurried()) == glob.matches(text, Unhurried()) == fnmatchcase(text, pattern)
+
+
+@pytest.mark.parametrize("length", [2000, 10_000])
+def test_a_glob_does_not_backtrack_without_end(length):
+    assert not Glob("*a" * 30 + "*b").matches("a" * length, Unhurried())
 
 
 TOKENS = [*'.|#()[]{}",:!=<>%*?\\~ 0', "instances", "intval", "@this", "@keys", "@join", "&&", "#(", ")#", "\n"]
@@ -156,5 +226,5 @@ def test_any_text_is_refused_or_finds_valid_json(text):
         condition_warnings(text)
     except PathError:
         return
-    found = compile_path(parse_path(text))(parse_json(DOCUMENT))
-    assert found is None or parse_json(found.encode())
+    found = compile_path(parse_path(text))(read_json(DOCUMENT, Unhurried()))
+    assert found is None or json_kind(found.encode(2**30))

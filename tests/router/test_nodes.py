@@ -15,6 +15,10 @@ INPUT = {"tier": "gold", "predictions": [2**70]}
 GOLD, SILVER = '[@this].#(tier=="gold")', '[@this].#(tier=="silver")'
 NO_ROUTE = "None of the routes matched with the switch condition"
 RESPONSE = {"data": "$response"}
+UNREADABLE_PAGE = (
+    "cannot be evaluated: the answer (status 200) of step '0' of node 'root' is not JSON: "
+    "invalid character at line 1, column 1 (byte 0)"
+)
 
 
 class Containing(str):
@@ -65,7 +69,18 @@ CASES = {
     "a condition needs JSON": (
         sequence(step("text/200"), step("hang", condition="a")),
         500,
-        error(Containing("no JSON answer")),
+        error(f"the condition of step '1' of node 'root' {UNREADABLE_PAGE}"),
+    ),
+    "and something before it": (sequence(step("hang", condition="a")), 500, error(Containing("no JSON answer"))),
+    "data needs JSON": (
+        sequence(step("text/200"), step("hang", data="$response.a")),
+        500,
+        error(f"the data of step '1' of node 'root' {UNREADABLE_PAGE}"),
+    ),
+    "a nested Switch blames the step that answered": (
+        sequence(step("text/200"), {"nodeName": "picky", **RESPONSE}),
+        500,
+        error(f"the condition of step '0' of node 'picky' {UNREADABLE_PAGE}"),
     ),
     "a Hard failure ends a Sequence": (sequence(hard("status/404"), step("hang")), 404, {"status": 404}),
     "a Soft one is passed on": (sequence(step("status/404"), step("wrap/b", **RESPONSE)), 200, {"b": {"status": 404}}),
@@ -122,11 +137,43 @@ async def test_a_hard_error_that_is_not_json_keeps_its_status_and_type(peers, ro
     assert dict(response.headers) == {"content-type": "text/html", "content-length": "8"}
 
 
-@pytest.mark.parametrize("body", [b"gold", b"[" * 100_000], ids=["text", "bottomless"])
+READERS = {
+    "the condition of step '0' of node 'root'": node("Switch", step("hang", condition=SILVER)),
+    "the condition of step '0' of node 'picky'": sequence(step("text/200"), {"nodeName": "picky"}),
+    "the data of step '0' of node 'root'": sequence(step("hang", data="$request.tier")),
+}
+
+
+@pytest.mark.parametrize(("reader", "root"), READERS.items(), ids=list(READERS))
 @on_uvloop
-async def test_a_switch_matches_nothing_that_is_not_json(peers, body):
-    router = await start_router(peers, graph(node("Switch", step("echo", condition="@this"))))
-    assert (await router.post("/", content=body)).status_code == 404
+async def test_a_request_that_is_not_json_is_the_callers_fault(peers, reader, root):
+    router = await start_router(peers, graph(root, picky=node("Switch", step("hang", condition=SILVER))))
+    response = await router.post("/", content=b'{\r\n  "tier": gold}')
+    cause = "the request's body is not JSON: invalid character at line 2, column 11 (byte 13)"
+    assert (response.status_code, response.json()) == (400, error(f"{reader} cannot be evaluated: {cause}"))
+
+
+@on_uvloop
+async def test_a_limit_names_the_step_whose_condition_met_it(peers):
+    root = node("Switch", step("hang", condition="absent"), step("hang", name="deep", condition="text.@fromstr"))
+    response = await (await start_router(peers, graph(root))).post("/", json={"text": "[" * 5000})
+    cause = "cannot be evaluated: the request's body is nested deeper than the limit of 200 levels"
+    assert response.json() == error(f"the condition of step 'deep' of node 'root' {cause}")
+    assert response.status_code == 413
+
+
+@on_uvloop
+async def test_data_may_not_grow_past_the_body_limit(peers):
+    root = sequence(step("hang", data="$request" + ".[@this,@this]" * 40))
+    response = await (await start_router(peers, graph(root), options={"max_body_bytes": 1000})).post("/", json=1)
+    assert (response.status_code, error(Containing("limit of 1000 bytes"))) == (413, response.json())
+
+
+@on_uvloop
+async def test_mapping_leaves_other_formats_alone_but_not_predictions_that_it_cannot_read(peers):
+    router = await start_router(peers, graph(sequence(step("echo", mapPredictionsToInstances=True))))
+    assert (await router.post("/", content=b"\x89PNG")).content == b"\x89PNG"
+    assert error(Containing("NaN at line 1")) == (await router.post("/", content=b'{"predictions": [NaN]}')).json()
 
 
 @on_uvloop
