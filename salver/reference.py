@@ -28,7 +28,9 @@ _INTRODUCTION = """\
 `python -m salver.reference > docs/reference.md` generates this page. Each program also prints its flags for `--help`.
 
 A flag takes one or two dashes, and `=value` or a separate value. A boolean flag alone means true. Durations are written
-as in Go (`500ms`, `1h30m`), addresses as `host:port` or `:port`, and lists with commas."""
+as in Go (`500ms`, `1h30m`), addresses as `host:port` or `:port`, and lists with commas.
+
+Where no flag names a host, a program listens on `$SALVER_BIND_ADDRESS`, or without it on every interface."""
 
 
 def render() -> str:

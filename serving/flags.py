@@ -13,11 +13,12 @@ A flag takes one or two dashes, and `=value` or a separate value.
 
 import csv
 import dataclasses
+import os
 import re
 import sys
 import textwrap
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -53,10 +54,20 @@ class Flag:
 
 
 class Address(NamedTuple):
-    """Where a server listens. An empty host means every interface."""
+    """Where a server listens. An empty host is left to `bind_host`."""
 
     host: str
     port: int
+
+
+BIND_ADDRESS = "SALVER_BIND_ADDRESS"
+HOST_DEFAULT = f"If empty: ${BIND_ADDRESS}, or else every interface."
+"""Ends the help of a flag that goes through `bind_host`."""
+
+
+def bind_host(given: str = "", environment: Mapping[str, str] = os.environ) -> str:
+    """Where a server listens: on the host that a flag gives, or else on the variable's. Empty is every interface."""
+    return given or environment.get(BIND_ADDRESS, "").strip().removeprefix("[").removesuffix("]")
 
 
 _TRUE = frozenset({"1", "t", "T", "true", "True", "TRUE"})

@@ -65,3 +65,16 @@ def test_help_lists_every_flag(capsys):
     text = capsys.readouterr().out
     assert text.startswith("Usage: salver thing [flags]\n\nDo a thing.\n")
     assert "  --wait duration\n      How long. (default 1m30s)\n" in text
+
+
+HOSTS = {
+    "neither is every interface": ("", {}, ""),
+    "the variable replaces that": ("", {"SALVER_BIND_ADDRESS": "127.0.0.2"}, "127.0.0.2"),
+    "IPv6 may be in brackets": ("", {"SALVER_BIND_ADDRESS": "[::1]"}, "::1"),
+    "a flag wins": ("127.0.0.3", {"SALVER_BIND_ADDRESS": "127.0.0.2"}, "127.0.0.3"),
+}
+
+
+@pytest.mark.parametrize(("given", "environment", "host"), HOSTS.values(), ids=list(HOSTS))
+def test_where_a_server_listens(given, environment, host):
+    assert flags.bind_host(given, environment) == host

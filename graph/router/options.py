@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from serving.flags import PORT, POSITIVE, TEXT, flag
+from serving.flags import HOST_DEFAULT, PORT, POSITIVE, TEXT, bind_host, flag
 from serving.http.messages import DEFAULT_BODY_LIMIT
 
 
@@ -16,7 +16,10 @@ class Options:
     """
 
     graph_json: str = flag(TEXT, "", "The graph's spec as JSON, with a serviceUrl on every step that calls a service.")
-    host: str = flag(TEXT, "", "The address to listen on. Empty means every interface.")
+    host: str = flag(TEXT, "", f"The address to listen on. {HOST_DEFAULT}")
     port: int = flag(PORT, "8080", "The port for requests, /readyz and /metrics.")
     workers: int = flag(POSITIVE, "1", "How many processes share the port. Each can use one core.")
     max_body_bytes: int = flag(POSITIVE, str(DEFAULT_BODY_LIMIT), "The largest request, and the largest step answer.")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "host", bind_host(self.host))

@@ -5,7 +5,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from serving.flags import ADDRESS, BOOLEAN, DURATION, LIST, NUMBER, PORT, POSITIVE, TEXT, Address, Value, choice, flag
+from serving.flags import (
+    ADDRESS,
+    BOOLEAN,
+    DURATION,
+    HOST_DEFAULT,
+    LIST,
+    NUMBER,
+    PORT,
+    POSITIVE,
+    TEXT,
+    Address,
+    Value,
+    choice,
+    flag,
+)
 
 T = TypeVar("T")
 
@@ -61,7 +75,7 @@ class Options:
     kubeconfig: str = flag(TEXT, "", "If empty: $KUBECONFIG, then the pod's service account, then ~/.kube/config.")
     namespaces: tuple[str, ...] = flag(LIST, "", "Serve only these namespaces. None, or an empty item, means all.")
 
-    webhook_host: str = flag(TEXT, "", "The address that the webhook port listens on. Empty means every interface.")
+    webhook_host: str = flag(TEXT, "", f"The address that the webhook port listens on. {HOST_DEFAULT}")
     webhook_port: int = flag(PORT, "9443", "The HTTPS port for admission.")
     webhook_cert_dir: str = flag(
         TEXT, "", "Where to look for tls.crt and tls.key. If empty: $TMPDIR/k8s-webhook-server/serving-certs."

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from salver.manager.access import Access
-from serving.flags import Address
+from serving.flags import Address, bind_host
 from serving.kube.objects import Manifest
 
 _DRAIN_SECONDS = 1
@@ -26,14 +26,15 @@ class CannotStart(Exception):
 async def listen(
     purpose: str, application: web.Application, address: Address, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
+    host = bind_host(address.host)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=_DRAIN_SECONDS, auto_decompress=False)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, address.host or None, address.port, ssl_context=tls).start()
+            await web.TCPSite(runner, host or None, address.port, ssl_context=tls).start()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-            raise CannotStart(f"cannot listen for {purpose} on {address.host}:{address.port}: {cause}") from error
+            raise CannotStart(f"cannot listen for {purpose} on {host}:{address.port}: {cause}") from error
         yield
     finally:
         await runner.cleanup()

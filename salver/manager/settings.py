@@ -16,6 +16,7 @@ from serving import flags
 ENVIRONMENT: Mapping[str, str] = {
     "POD_NAMESPACE": "The manager's namespace. Default: kserve.",
     "KUBECONFIG": "Kubeconfig files, when --kubeconfig is not given.",
+    flags.BIND_ADDRESS: "The host of every port whose flag or key gives none. Default: every interface.",
     "TMPDIR": "The parent of the default --webhook-cert-dir. Default: /tmp.",
     "CLUSTER_DOMAIN": "Default: from the search line of /etc/resolv.conf, or cluster.local.",
     "SYSTEM_NAMESPACE": "The home of Knative's config-domain. Default: knative-serving.",

@@ -15,6 +15,7 @@ from salver.local.node.variables import expand, variables_of
 from salver.local.node.volumes import Volumes
 from salver.local.ports import LOOPBACK
 from salver.local.processes import spawn
+from serving.flags import BIND_ADDRESS
 from serving.kube.objects import Manifest
 from serving.kube.shapes import Pod
 
@@ -76,7 +77,7 @@ def prepare_launch(container: Manifest, pod: Pod, image: Image, python: Path, sa
     first_port = next((port["containerPort"] for port in container.get("ports", ())), 8080)
     own = {"HOSTNAME": pod["metadata"]["name"], "PORT": str(sandbox.ports[first_port])}
     env = _machine(python, scratch) | own | env
-    env |= {"SALVER_BIND_ADDRESS": LOOPBACK, "SALVER_TERMINATION_LOG": str(termination_log)}
+    env |= {BIND_ADDRESS: LOOPBACK, "SALVER_TERMINATION_LOG": str(termination_log)}
     if container.get("command") or not image.requirements.is_salver:
         env["SALVER_LOCAL_PORTS"] = " ".join(f"{port}={real}" for port, real in sandbox.ports.items())
         env["SALVER_LOCAL_POD_IP"] = sandbox.ip

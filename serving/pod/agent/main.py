@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from serving.flags import PORT, parse_or_exit
+from serving.flags import PORT, bind_host, parse_or_exit
 from serving.http import lifecycle
 from serving.http.pool import Pool
 from serving.http.server import Server
@@ -104,7 +104,7 @@ def _assemble(options: Options, environment: Mapping[str, str]) -> Front:
 
 
 async def _listen(server: Server, options: Options, environment: Mapping[str, str]) -> None:
-    address = environment.get("SALVER_BIND_ADDRESS", "")
+    address = bind_host(environment=environment)
     try:
         port = await server.listen(address, options.port)
     except OSError as error:

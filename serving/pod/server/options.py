@@ -1,12 +1,12 @@
 """The command line: the SDK's flags, those that KServe's stock servers add, and the address to listen on."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 
 from kserve.model_server import parser as sdk_parser
 
+from serving.flags import HOST_DEFAULT, bind_host
 from serving.pod.server.formats import FORMATS
 
 
@@ -37,8 +37,9 @@ def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument(
         "--bind_address",
-        default=os.environ.get("SALVER_BIND_ADDRESS", ""),
-        help="The only address that the HTTP and gRPC ports listen on. Default: $SALVER_BIND_ADDRESS, or all.",
+        type=bind_host,
+        default="",
+        help=f"The only address that the HTTP and gRPC ports listen on. {HOST_DEFAULT}",
     )
     # A service's arguments were written for one of KServe's servers, and those ignore what they do not know.
     options, unknown = parser.parse_known_args(arguments)

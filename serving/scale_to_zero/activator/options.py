@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from serving.flags import LIST, PORT, POSITIVE, TEXT, flag
+from serving.flags import HOST_DEFAULT, LIST, PORT, POSITIVE, TEXT, bind_host, flag
 
 
 @dataclass(frozen=True)
@@ -15,9 +15,12 @@ class Options:
       POD_NAME=salver-activator-0 POD_NAMESPACE=kserve salver activator --queue-size 100
     """
 
-    host: str = flag(TEXT, "", "The address to listen on. Empty means every interface.")
+    host: str = flag(TEXT, "", f"The address to listen on. {HOST_DEFAULT}")
     port: int = flag(PORT, "8081", "The port for /healthz, /readyz and /metrics.")
     kubeconfig: str = flag(TEXT, "", "A kubeconfig file. By default KUBECONFIG, then the pod's own credentials.")
     namespaces: tuple[str, ...] = flag(LIST, "", "The namespaces whose services it serves. Empty means all.")
     queue_size: int = flag(POSITIVE, "500", "How many requests may wait for one service.")
     total_queue_size: int = flag(POSITIVE, "1000", "How many requests may wait for all services together.")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "host", bind_host(self.host))
