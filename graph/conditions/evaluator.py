@@ -25,6 +25,7 @@ SHORT_BYTES = 2 * 2**10
 """Reading so little costs less than receiving it, so it waits for no turn."""
 
 _TURN_SECONDS = 0.005
+_IDLE_PASS_SECONDS = 20e-6
 # Each holds a decoded window or two, an index and what `Work` calls little: 3 MB at worst.
 _AT_ONCE = 6
 
@@ -52,6 +53,17 @@ class Evaluator:
         async with self._places:
             return await self._run_in_turns(job, body)
 
+    async def _give_way(self) -> None:
+        """Until the loop is idle, or has had as long as the evaluations. One pass accepts only one connection."""
+        now = perf_counter()
+        deadline = now + self._unbroken_seconds
+        while True:
+            before = now
+            await asyncio.sleep(0)
+            if (now := perf_counter()) >= deadline or now - before < _IDLE_PASS_SECONDS:
+                break
+        self._unbroken_seconds = 0
+
     def _run_timed(self, job: Job[T], body: bytes) -> T:
         began = perf_counter()
         try:
@@ -67,8 +79,7 @@ class Evaluator:
             while seconds < MAX_SECONDS:
                 async with self._turn:
                     if self._unbroken_seconds >= _TURN_SECONDS:
-                        await asyncio.sleep(0)
-                        self._unbroken_seconds = 0
+                        await self._give_way()
                     work.began, used = perf_counter(), thread_time()
                     try:
                         result = fiber.switch(*arguments)
