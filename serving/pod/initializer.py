@@ -29,7 +29,8 @@ def main(arguments: Sequence[str]) -> int:
         return fail(_USAGE)
 
     # Process 1 of a container gets no signal that it does not handle.
-    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda number, _: os._exit(128 + number))
     handler = logging.StreamHandler()
     handler.setFormatter(_RedactingFormatter("%(asctime)s %(levelname)s %(message)s"))
     # Libraries log whole URLs and headers.

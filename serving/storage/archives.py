@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Literal
 
 from serving.storage.errors import DownloadError
-from serving.storage.folder import CHUNK_BYTES, Folder
+from serving.storage.folder import Folder
+from serving.storage.job import CHUNK_BYTES
 
 _ARCHIVE_NAME = re.compile(r"\.(zip|tar|tar\.(gz|bz2|xz)|tgz|taz|tz|tbz2|txz)$")
 _ARCHIVE_TYPE = re.compile(r"application/(x-)?(zip|zip-compressed|tar|gtar)")
 # Files that their own library opens, and that may be zip or tar files by content.
 _MODEL_NAME = re.compile(
     r"\.(pt|pth|pt2|ptl|ckpt|torchscript|keras|skops|npz|mar|q?nemo|bento|bentomodel|dlc|task|jar|whl"
-    r"|(joblib|pkl|pickle)(\.\w+)?)$"
+    r"|joblib|pkl|pickle)$"
 )
 # PyTorch's examples give this name to what `torch.save` writes.
 _CHECKPOINT_NAME = re.compile(r"\.(pt|pth|ckpt)\.tar$")

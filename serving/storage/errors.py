@@ -26,8 +26,8 @@ class Abandoned(Exception):
 def describe(error: BaseException) -> str:
     """An HTTP library wraps a socket's complaint in three layers that only repeat the URL."""
     if isinstance(error, ModuleNotFoundError):
-        extra = "kerberos" if "kerberos" in str(error.name) else "storage"
-        return f"this kind of source needs the Python package {error.name}. Install salver[{extra}]."
+        package = "requests-kerberos" if error.name == "requests_kerberos" else "salver[storage]"
+        return f"this kind of source needs the Python module {error.name}. Install {package}."
     while type(error).__module__.startswith(("requests.", "urllib3.")) and (
         cause := error.__cause__ or error.__context__
     ):

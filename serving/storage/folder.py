@@ -7,9 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from serving.storage.errors import DownloadError
-from serving.storage.job import Job
-
-CHUNK_BYTES = 256 << 10
+from serving.storage.job import CHUNK_BYTES, Job
 
 
 class Readable(Protocol):

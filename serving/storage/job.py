@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from serving.storage.errors import Abandoned, DownloadError, StartAgain
 
+CHUNK_BYTES = 256 << 10
 CONNECT_SECONDS = 15
 READ_SECONDS = 30
 STALL_SECONDS = 60
@@ -25,10 +26,11 @@ _lock = threading.RLock()
 
 
 class Job:
-    """`connections` and `most_files` bound its memory, which the agent shares among many."""
+    """Its limits bound its memory, which the agent shares among many."""
 
-    def __init__(self, connections: int = 32, most_files: int = sys.maxsize) -> None:
+    def __init__(self, connections: int = 32, chunk_bytes: int = CHUNK_BYTES, most_files: int = sys.maxsize) -> None:
         self.connections = connections
+        self.chunk_bytes = chunk_bytes
         self.most_files = most_files
         self._moved_at = time.monotonic()
         self._bytes = 0

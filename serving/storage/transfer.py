@@ -1,7 +1,7 @@
 """Copying remote files to disk: several at once, a large one in parts, and each part on from where it broke."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from typing import BinaryIO
 
 from serving.storage.encodings import decode
 from serving.storage.errors import DownloadError, StartAgain, describe
-from serving.storage.folder import CHUNK_BYTES, Folder, Readable
+from serving.storage.folder import Folder, Readable
 from serving.storage.job import Job
 
 PART_BYTES = 16 << 20
 # After each failure in a row that brought no byte.
-RETRY_SECONDS = (0.25, 1.0, 3.0)
+RETRY_SECONDS = (0.25, 1.0, 2.0, 4.0, 8.0)
 _SMALLEST_CHUNK = 16 << 10
 _QUICK_SECONDS = 0.1
 
@@ -28,7 +28,8 @@ class RemoteFile:
     in_parts: bool = True
     media_type: str = ""
     encoding: str = ""
-    verify: Callable[[Path], None] | None = None
+    is_intact: Callable[[Iterator[bytes]], bool] | None = None
+    """Is given what has arrived."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,15 @@ def _copy_file(file: RemoteFile, path: Path, job: Job, parts: Executor) -> None:
         stops = [*starts[1:], file.size]
         wait([parts.submit(_copy_part, file, path, job, *part) for part in zip(starts, stops, strict=True)])
         job.advance()
-        if file.verify:
-            file.verify(path)
+        if file.is_intact and not file.is_intact(_chunks_of(path, job)):
+            raise StartAgain(f"{path.name} is not the file that was listed: it has changed, or was damaged on the way")
+
+
+def _chunks_of(path: Path, job: Job) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(job.chunk_bytes):
+            job.advance(len(chunk))
+            yield chunk
 
 
 def _copy_part(file: RemoteFile, path: Path, job: Job, start: int, stop: int | None) -> None:
@@ -84,7 +92,9 @@ def _copy_part(file: RemoteFile, path: Path, job: Job, start: int, stop: int | N
                 elif pauses:
                     job.pause(pauses.pop(0))
                 else:
-                    raise DownloadError(f"the download of {path.name} keeps breaking off: {broken}") from broken
+                    # A server may take only one connection from each client.
+                    kind = DownloadError if (start, stop) == (0, file.size) else StartAgain
+                    raise kind(f"the download of {path.name} keeps breaking off: {broken}") from broken
 
 
 def _receive(file: RemoteFile, target: BinaryIO, stop: int | None, job: Job) -> None:
@@ -99,7 +109,7 @@ def _receive(file: RemoteFile, target: BinaryIO, stop: int | None, job: Job) -> 
                 job.advance(len(chunk))
                 # A read waits for all that it asks for, and a slow link must still be seen to move.
                 began, before = time.monotonic(), began
-                size = min(2 * size, CHUNK_BYTES) if began - before < _QUICK_SECONDS else _SMALLEST_CHUNK
+                size = min(2 * size, job.chunk_bytes) if began - before < _QUICK_SECONDS else _SMALLEST_CHUNK
             if stop == file.size and body.read(1):
                 raise StartAgain("the server sent more than the file's size")
     except Exception as error:  # Each HTTP library has a tree of its own.

@@ -26,6 +26,7 @@ def served(fetch, site):
 ARCHIVES = {
     "a gzipped tar, by name": ("m.tar.gz", tar(FILES), BYTES),
     "a zip, by a name in capitals": ("M.ZIP", zipped(FILES), "text/plain"),
+    "a zip named after its model": ("m.joblib.zip", zipped(FILES), BYTES),
     "xz": ("m.tar.xz", tar(FILES, "w:xz"), BYTES),
     "bzip2": ("m.tbz2", tar(FILES, "w:bz2"), BYTES),
     "a name of the wrong kind": ("m.tar.gz", zipped(FILES), BYTES),

@@ -81,7 +81,7 @@ def test_failures_say_why(fetch, server, variables):
     with pytest.raises(DownloadError, match="no Git repository there"):
         fetch(f"{url}/other.git")
     server.weights = WEIGHTS[::-1]
-    with pytest.raises(DownloadError, match=r"model.bin does not have the checksum"):
+    with pytest.raises(DownloadError, match=r"model.bin is not the file that was listed"):
         fetch(f"{url}/model.git")
 
 

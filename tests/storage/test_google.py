@@ -58,7 +58,7 @@ def test_a_bucket_is_read_anonymously(fetch, storage, variables):
     with pytest.raises(DownloadError, match="no object at or under"):
         fetch("gs://models/m")
     storage.served = OBJECTS | {"m1/a b": LARGE[::-1]}
-    with pytest.raises(DownloadError, match="does not have the checksum"):
+    with pytest.raises(DownloadError, match="is not the file that was listed"):
         fetch("gs://models/m1")
 
 

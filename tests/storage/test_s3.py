@@ -80,7 +80,7 @@ def listing(objects, more=""):
         f"<Contents><Key>{key}</Key><Size>{len(content)}</Size><ETag>{etag_of(content)}</ETag></Contents>"
         for key, content in objects.items()
     )
-    return 200, {}, f"<ListBucketResult>{items}{more}</ListBucketResult>".encode()
+    return 200, {}, f"<ListBucketResult><Name>store</Name>{items}{more}</ListBucketResult>".encode()
 
 
 def etag_of(content):
@@ -118,6 +118,9 @@ def test_a_store_that_misbehaves_never_gives_a_wrong_model(fetch, stand_in):
     assert fetch("s3://store/m") == {"a": LARGE, "old": b"2"}
 
     server.answer = lambda seen: (200, {}, LARGE) if "/m/a" in seen.path else honest(seen)
+    assert fetch("s3://store/m") == {"a": LARGE}
+
+    server.answer = lambda seen: ranged(seen, LARGE, {"ETag": "as served"}) if "/m/a" in seen.path else honest(seen)
     assert fetch("s3://store/m") == {"a": LARGE}
 
     server.answer = bucket({"m/d": b"", "m/d/a": b"1", "m/e_$folder$": b""})

@@ -95,6 +95,9 @@ def ignoring_if_range(seen, content):
 RECOVERIES = {
     "ranges are promised and ignored": lambda n, seen: (200, {"ETag": '"1"', "Accept-Ranges": "bytes"}, LARGE),
     "ranges are refused": lambda n, seen: (416, {}, b"") if "Range" in seen.headers else ranged(seen, LARGE),
+    "one connection is all it takes": lambda n, seen: (
+        (503, {}, b"") if "Range" in seen.headers else ranged(seen, LARGE)
+    ),
     "the file is replaced": lambda n, seen: ranged(seen, LARGE if n else OTHER),
     "it is replaced, and If-Range ignored": lambda n, seen: ignoring_if_range(seen, LARGE if n else OTHER),
     "it is replaced after a break": lambda n, seen: ranged(seen, LARGE) if n else cut(ranged(seen, OTHER[:99]), 50),

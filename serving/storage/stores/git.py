@@ -11,7 +11,6 @@ import re
 import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote
 
@@ -23,7 +22,7 @@ from dulwich.objects import S_ISGITLINK, Commit, ObjectID
 from dulwich.refs import HEADREF
 from dulwich.repo import Repo
 
-from serving.storage.errors import DownloadError, Refused, StartAgain
+from serving.storage.errors import DownloadError, Refused
 from serving.storage.folder import Folder
 from serving.storage.job import READ_SECONDS, STALL_SECONDS
 from serving.storage.patterns import NONE_CHOSEN, Patterns
@@ -132,10 +131,11 @@ def _lfs_files(remote: _Remote, pointers: list[_Pointer]) -> Iterator[tuple[str,
             if not (action := actions.get(oid)):
                 raise DownloadError(f"the Git LFS server does not have the object {oid}")
             open_ = functools.partial(read, session, action["href"], size, headers=action.get("header") or {}, same={})
-            yield oid, RemoteFile(size, open_, verify=functools.partial(_verify, oid))
+            yield oid, RemoteFile(size, open_, is_intact=functools.partial(_has_digest, oid))
 
 
-def _verify(oid: str, path: Path) -> None:
-    with path.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != oid:
-            raise StartAgain(f"{path.name} does not have the checksum that the repository lists")
+def _has_digest(oid: str, chunks: Iterator[bytes]) -> bool:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest() == oid

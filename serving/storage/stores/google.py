@@ -6,7 +6,6 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -20,8 +19,7 @@ from google.auth.transport.requests import AuthorizedSession
 from google.cloud.storage import Client
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from serving.storage.errors import DownloadError, Refused, StartAgain
-from serving.storage.folder import CHUNK_BYTES
+from serving.storage.errors import DownloadError, Refused
 from serving.storage.objects import Entry, Store
 from serving.storage.reading import TIMEOUT, media_type_of, pooled, read
 from serving.storage.transfer import RemoteFile
@@ -83,25 +81,26 @@ class GoogleBucket(Store):
             functools.partial(read, self._session, url, blob.size, headers=headers, same={}),
             media_type=media_type_of(blob.content_type),
             encoding=blob.content_encoding or "",
-            verify=functools.partial(_verify, blob.crc32c) if blob.crc32c else None,
+            is_intact=functools.partial(_has_checksum, blob.crc32c) if blob.crc32c else None,
         )
 
 
-def _verify(crc32c: str, path: Path) -> None:
+def _has_checksum(crc32c: str, chunks: Iterator[bytes]) -> bool:
     checksum = google_crc32c.Checksum()
-    with path.open("rb") as file:
-        while chunk := file.read(CHUNK_BYTES):
-            checksum.update(chunk)
-    if checksum.digest() != base64.b64decode(crc32c):
-        raise StartAgain(f"{path.name} does not have the checksum that the store lists")
+    for chunk in chunks:
+        checksum.update(chunk)
+    return bool(checksum.digest() == base64.b64decode(crc32c))
 
 
 @contextmanager
 def _translated() -> Iterator[None]:
     try:
         yield
+    except (Forbidden, Unauthorized, GoogleAuthError) as error:
+        # The key may be replaced, and a node's metadata service may not have been up when it was asked.
+        shared_connection.cache_clear()
+        if isinstance(error, GoogleAuthError):
+            raise DownloadError(f"Google did not take the credentials: {error.args[0]}") from error
+        raise Refused(f"the store answered {error}") from error
     except GoogleAPICallError as error:
-        kind = Refused if isinstance(error, Forbidden | Unauthorized) else DownloadError
-        raise kind(f"the store answered {error}") from error
-    except GoogleAuthError as error:
-        raise DownloadError(f"Google did not take the credentials: {error.args[0]}") from error
+        raise DownloadError(f"the store answered {error}") from error

@@ -13,10 +13,10 @@ from urllib.parse import quote, urlencode
 
 import requests
 
-from serving.storage.errors import DownloadError, Refused, StartAgain, describe
+from serving.storage.errors import DownloadError, Refused, describe
 from serving.storage.folder import Readable
 from serving.storage.objects import Entry, Store
-from serving.storage.reading import CHANGED, get, require_success
+from serving.storage.reading import get, require_success
 from serving.storage.settings import headers_in, is_true, named_store, number
 from serving.storage.transfer import Parallelism, RemoteFile
 from serving.storage.trust import usual_bundle
@@ -54,13 +54,12 @@ class Hdfs(Store):
         return self._file(key, status) if status and status["type"] == "FILE" else None
 
     def _file(self, key: str, listed: Mapping[str, Any]) -> RemoteFile:
-        def verify(_: Path) -> None:
+        def is_unchanged(_: object) -> bool:
             """A read cannot name a version."""
             now = self._ask(key, "GETFILESTATUS").get("FileStatus", {})
-            if any(now.get(field) != listed.get(field) for field in ("length", "modificationTime")):
-                raise StartAgain(CHANGED)
+            return all(now.get(field) == listed.get(field) for field in ("length", "modificationTime"))
 
-        return RemoteFile(listed["length"], functools.partial(self._open, key), verify=verify)
+        return RemoteFile(listed["length"], functools.partial(self._open, key), is_intact=is_unchanged)
 
     @contextmanager
     def _open(self, key: str, part: range | None) -> Iterator[Readable]:

@@ -12,7 +12,7 @@ from typing import Any, Self
 import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from serving.storage.errors import DownloadError, Refused, StartAgain
 from serving.storage.folder import Readable
@@ -21,7 +21,7 @@ from serving.storage.objects import Entry, Store
 from serving.storage.reading import CHANGED, media_type_of, range_header, require_part
 from serving.storage.settings import is_true, named_store, number
 from serving.storage.transfer import Parallelism, RemoteFile
-from serving.storage.trust import usual_bundle, usual_bundle_with
+from serving.storage.trust import usual_bundle_with
 
 _VARIABLE_OF_FIELD = {
     "endpoint_url": "AWS_ENDPOINT_URL",
@@ -89,7 +89,7 @@ def new_client(settings: S3Settings, *, virtual: bool | None) -> Any:
         request_checksum_calculation="when_required",
         s3={"addressing_style": style, "use_accelerate_endpoint": settings.accelerate},
     )
-    verify = settings.verify and (settings.ca_bundle or usual_bundle())
+    verify = settings.verify and (settings.ca_bundle or None)
     return _session(settings).create_client("s3", endpoint_url=settings.endpoint, verify=verify, config=config)
 
 
@@ -115,6 +115,7 @@ def _shared_client(settings: S3Settings, virtual: bool | None) -> Any:
 class S3Bucket(Store):
     def __init__(self, name: str) -> None:
         self._name = name
+        self._served_versions: dict[str, str] = {}
         self._settings = settings = S3Settings.from_environment()
         self._client = self._client_for(settings.virtual)
         files = number("S3_MAX_FILE_CONCURRENCY", 4)
@@ -161,13 +162,14 @@ class S3Bucket(Store):
                 with suppress(ClientError, BotoCoreError):
                     by_host = self._client_for(virtual=True)
                     page = by_host.list_objects_v2(Bucket=self._name, Prefix=prefix)
-                    self._client = by_host
-                    return page
+                    if page.get("Name") == self._name:
+                        self._client = by_host
+                        return page
             raise
 
     def _file(self, key: str, size: int | None, details: dict[str, Any]) -> RemoteFile:
         """S3 never encodes: a `ContentEncoding` is a note that was stored with these very bytes."""
-        open_ = functools.partial(self._open, key, size, details.get("ETag", ""))
+        open_ = functools.partial(self._open, key, size, _version(details))
         return RemoteFile(size, open_, media_type=media_type_of(details.get("ContentType")))
 
     @contextmanager
@@ -181,12 +183,25 @@ class S3Bucket(Store):
                     raise StartAgain(CHANGED) from error
                 raise
         with closing(answer["Body"]) as body:
-            # Compared here, because some stores ignore If-Match.
-            if etag and answer.get("ETag", etag).strip('"') != etag.strip('"'):
-                raise StartAgain(CHANGED)
+            self._require_version(key, etag, _version(answer) or etag)
             if part:
                 require_part(answer.get("ContentRange"), part, size)
             yield body
+
+    def _require_version(self, key: str, listed: str, served: str) -> None:
+        """Compared here, because some stores ignore If-Match, and some list another ETag than they serve."""
+        if key not in self._served_versions and listed and served != listed:
+            page = {}
+            with suppress(ClientError):
+                page = self._client.list_objects_v2(Bucket=self._name, Prefix=key, MaxKeys=1)
+            if listed not in (_version(item) for item in page.get("Contents", ()) if item["Key"] == key):
+                raise StartAgain(CHANGED)
+        if self._served_versions.setdefault(key, served) != served:
+            raise StartAgain(CHANGED)
+
+
+def _version(details: dict[str, Any]) -> str:
+    return str(details.get("ETag", "")).strip('"')
 
 
 def _status(error: Any) -> int:
@@ -197,6 +212,9 @@ def _status(error: Any) -> int:
 def _translated() -> Iterator[None]:
     try:
         yield
+    except NoCredentialsError:
+        _shared_client.cache_clear()  # A node's metadata service may not have been up when it was asked.
+        raise
     except ClientError as error:
         details, is_login = error.response["Error"], error.operation_name.startswith("AssumeRole")
         cause = ": ".join(filter(None, (details.get("Code"), details.get("Message"))))

@@ -10,8 +10,10 @@ from serving.storage.job import Job
 from serving.trained_model.model_list import ListedModel
 from serving.trained_model.puller.store import Staging, Store
 
+# A connection costs about 200 kB and two chunks, so that all together stay under 100 MiB.
 _MOST_DOWNLOADS = 64
 _CONNECTIONS_EACH = 4
+_CHUNK_BYTES = 64 << 10
 _MOST_FILES = 100_000
 _STILL_SECONDS = 1.0
 
@@ -28,7 +30,7 @@ class Downloads:
 
     async def stage(self, name: str, model: ListedModel, abandoned: asyncio.Event) -> Staging:
         """Raises DownloadError or OSError, or Abandoned as soon as the event is set."""
-        job = Job(_CONNECTIONS_EACH, _MOST_FILES)
+        job = Job(_CONNECTIONS_EACH, _CHUNK_BYTES, _MOST_FILES)
         result: asyncio.Future[Staging] = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(self._run(name, model, job, result))
         self._running.add(task)
