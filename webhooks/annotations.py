@@ -5,11 +5,18 @@ from collections.abc import Iterator
 from serving.api.capacity import CapacitySettings
 from serving.api.inference_service import InferenceService
 from serving.api.own_annotations import SAMPLE_REQUEST, annotation_problems
+from serving.api.payload_logging import LoggingSettings
 from serving.api.problems import Problem
 from serving.api.rollout import RolloutSettings
 from serving.scale_to_zero.annotations import SleepSettings
 
-PARSERS = {**RolloutSettings.parsers(), **SleepSettings.parsers(), **CapacitySettings.parsers(), SAMPLE_REQUEST: str}
+PARSERS = {
+    **RolloutSettings.parsers(),
+    **SleepSettings.parsers(),
+    **CapacitySettings.parsers(),
+    **LoggingSettings.parsers(),
+    SAMPLE_REQUEST: str,
+}
 """Every annotation that a user may set on a service."""
 
 

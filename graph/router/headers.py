@@ -6,7 +6,7 @@ import warnings
 from functools import lru_cache
 
 from graph.router.results import JSON_TYPE
-from serving.http.messages import HOP_BY_HOP, Headers, encode_headers, end_to_end, first
+from serving.http.headers import HOP_BY_HOP, Headers, encode_headers, end_to_end, first
 
 log = logging.getLogger(__name__)
 

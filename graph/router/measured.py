@@ -3,8 +3,8 @@
 import re
 from time import perf_counter
 
-from graph.router.metrics import CANCELLED, NO_ANSWER, Meter
 from graph.router.results import Call, Result, RoutingError, Runner
+from serving.http.meter import CANCELLED, NO_ANSWER, Meter
 
 # Proxies refuse an answer whose headers pass a few kilobytes.
 _TIMING_LIMIT = 32

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from serving.flags import HOST_DEFAULT, PORT, POSITIVE, TEXT, bind_host, flag
-from serving.http.messages import DEFAULT_BODY_LIMIT
+from serving.http.body import DEFAULT_BODY_LIMIT
 
 
 @dataclass(frozen=True)

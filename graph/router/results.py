@@ -5,9 +5,10 @@ from typing import Any, Protocol
 
 import msgspec
 
+from serving.http.budget import Share
 from serving.http.errors import HttpError
-from serving.http.messages import Headers
-from serving.http.outbound import Reply
+from serving.http.headers import Headers
+from serving.http.messages import Reply
 
 JSON_TYPE = b"application/json"
 
@@ -19,6 +20,8 @@ class Call:
     headers: Headers
     """What every step is sent."""
     encoded_headers: bytes
+    share: Share
+    """Each result's body is charged to this. Whoever drops one before the request ends releases it."""
     timings: list[bytes] | None = None
     """The entries of the Server-Timing header, if the graph asks for one."""
     trace: Any = None

@@ -1,29 +1,35 @@
 """The router's HTTP face: readiness, metrics, and the graph on every other path."""
 
 from collections.abc import Mapping
-from time import perf_counter
 from typing import TYPE_CHECKING
 
 from graph.conditions.values import json_kind
 from graph.router.build import Builder
 from graph.router.headers import Propagation
 from graph.router.mesh import ENVOY_ADMIN, Mesh
-from graph.router.metrics import CANCELLED, Metrics
+from graph.router.metrics import Metrics
 from graph.router.options import Options
-from graph.router.results import JSON_TYPE, Call, Result, error_body
+from graph.router.results import JSON_TYPE, Call, Result, RoutingError, error_body
 from graph.router.spec import TimeoutsSpec, parse_graph
+from serving.http import grpc
+from serving.http.budget import Budget
+from serving.http.chain import Chain
 from serving.http.client import Client
+from serving.http.codings import codings_of, decode
 from serving.http.errors import HttpError
-from serving.http.messages import Request, Response
+from serving.http.headers import JSON
+from serving.http.messages import Handler, Request, Response
 from serving.http.pool import Pool
-from serving.http.responder import Timeouts
-from serving.http.server import JSON, Server
+from serving.http.server import Server
+from serving.http.state import Timeouts
 
 if TYPE_CHECKING:
     from graph.router.tracing import Tracing
 
 # Past this size, a step that calls its answer JSON is believed: checking would cost as much as the rest of the request.
 _CHECKED_SIZE = 64 * 2**10
+# With the interpreter and the conditions' work, this stays under half of the shipped 1Gi. It grows with the body limit.
+_BUDGET_BYTES = 352 * 2**20
 
 
 class Router:
@@ -40,7 +46,10 @@ class Router:
     ) -> None:
         graph = parse_graph(options.graph_json)
         self.metrics = Metrics(options.workers)
-        self.server = Server(self._handle, _timeouts(graph.router_timeouts or TimeoutsSpec()), on_error=_error_response)
+        self.budget = Budget(max(_BUDGET_BYTES, 11 * options.max_body_bytes // 2))
+        chain = Chain(self._handle, self.metrics.requests, self._own_page)
+        timeouts = _timeouts(graph.router_timeouts or TimeoutsSpec())
+        self.server = Server(chain.handle, timeouts, budget=self.budget, error_body=error_body)
         self._pool = pool or Pool()
         self._body_limit = options.max_body_bytes
         self._root = Builder(
@@ -48,41 +57,46 @@ class Router:
         ).build()
         self._propagation = Propagation(environment.get("PROPAGATE_HEADERS", ""))
         self._server_timing = graph.server_timing
-        self._ready = True
 
     async def drain(self) -> None:
         """Turn unready, and finish within Kubernetes' default grace period of 30 s."""
-        self._ready = False
         await self.server.drain()
         self._pool.close()
 
     async def _handle(self, request: Request) -> Response:
-        if request.target.startswith((b"/readyz", b"/metrics")) and (response := self._own_page(request)):
-            return response
-        started, outcome = perf_counter(), CANCELLED
+        if request.session and grpc.is_call(request):
+            raise HttpError(501, "a graph takes HTTP requests, not gRPC calls")
+        body = request.take(self._body_limit) if request.complete else await request.read(self._body_limit)
+        if codings := codings_of(request.headers):
+            size = len(body)
+            body = await decode(body, codings, request.share, self._body_limit)
+            request.share.release(size)
         headers, encoded = self._propagation.select(request.headers)
-        call = Call(headers, encoded, [] if self._server_timing else None)
+        call = Call(headers, encoded, request.share, [] if self._server_timing else None)
         try:
-            body = request.take(self._body_limit) if request.complete else await request.read(self._body_limit)
             response = _respond(await self._root.run(call, body, True))
-            outcome = response.status // 100
-        except HttpError as error:
-            response, outcome = _error_response(error), error.status // 100
-        finally:
-            self.metrics.requests.observe(outcome, perf_counter() - started)
+        except RoutingError as error:
+            response = Response(error.status, JSON, error_body(str(error)))
         if call.timings:
             response.headers = [*response.headers, (b"server-timing", b", ".join(call.timings))]
         return response
 
-    def _own_page(self, request: Request) -> Response | None:
+    def _own_page(self, request: Request) -> Handler | None:
+        if not request.target.startswith((b"/readyz", b"/metrics")):
+            return None
         if request.path == b"/readyz":
-            return Response(200 if self._ready else 503)
-        if request.path == b"/metrics" and request.method == b"GET":
-            # prometheus-client adds a tenth to the router's memory, which one that is never scraped need not pay.
-            from graph.router.exposition import metrics_page
+            return self._readiness
+        return self._metrics if request.path == b"/metrics" and request.method == b"GET" else None
 
-            return metrics_page(self.metrics)
-        return None
+    async def _readiness(self, _: Request) -> Response:
+        return Response(503 if self.server.is_draining else 200)
+
+    async def _metrics(self, _: Request) -> Response:
+        # prometheus-client adds a tenth to the router's memory, which one that is never scraped need not pay.
+        from graph.router.exposition import step_metrics
+        from serving.http.exposition import metrics_page
+
+        return metrics_page("router", self.metrics.requests, self.budget, step_metrics(self.metrics))
 
 
 def _respond(result: Result) -> Response:
@@ -90,15 +104,12 @@ def _respond(result: Result) -> Response:
     if stream := result.stream:
         # The last header keeps nginx, and so ingress-nginx, from gathering the chunks.
         headers = [(b"content-type", declared or b""), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+        headers += [(b"content-encoding", coding) for coding in codings_of(stream.headers)]
         return Response(result.status, headers, stream, stream.length, stream.close)
     claims_json = declared is not None and declared.startswith(JSON_TYPE)
     if (claims_json and len(body) > _CHECKED_SIZE) or json_kind(body):
         return Response(result.status, JSON, body)
     return Response(result.status, [(b"content-type", declared)] if declared and not claims_json else (), body)
-
-
-def _error_response(error: HttpError) -> Response:
-    return Response(error.status, JSON, error_body(str(error)))
 
 
 def _timeouts(spec: TimeoutsSpec) -> Timeouts:

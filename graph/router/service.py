@@ -7,11 +7,12 @@ from contextlib import closing
 from time import monotonic
 
 from graph.router.mesh import Mesh
-from graph.router.metrics import Meter
 from graph.router.results import Call, Result, Runner, failure
 from serving.http.client import REDIRECTS, Client
-from serving.http.errors import BodyTooLarge, UpstreamError
-from serving.http.messages import first
+from serving.http.codings import codings_of, decode
+from serving.http.errors import BodyTooLarge, HttpError, Unavailable, UpstreamError
+from serving.http.headers import first
+from serving.http.meter import Meter
 from serving.http.urls import parse_url
 
 log = logging.getLogger(__name__)
@@ -50,16 +51,34 @@ class Service:
         if route.url.credentials and first(call.headers, b"authorization"):
             route = self._client.route(route.url._replace(credentials=None))
         head = b"%b%bcontent-length: %d\r\n\r\n" % (route.opening, call.encoded_headers, len(body))
-        reply = await self._client.pool.send(route.origin, head, body)
+        reply = await self._client.pool.send(route.origin, head, body, call.share)
         if reply.status in REDIRECTS:
             reply = await self._client.follow(reply, route.url, call.headers, body)
-        content_type = first(reply.headers, b"content-type")
-        if reply.complete:
+        content_type = encoded = None
+        for name, value in reply.headers:
+            if name == b"content-type":
+                content_type = content_type or value
+            elif name == b"content-encoding":
+                encoded = True
+        if reply.complete and not encoded:
             return Result(reply.status, reply.take(self._body_limit), content_type)
         if last and 200 <= reply.status < 300 and (content_type or b"").lower().startswith(_STREAM_TYPES):
             return Result(reply.status, b"", content_type, stream=reply)
         with closing(reply):
-            return Result(reply.status, await reply.read(self._body_limit), content_type)
+            answer = await reply.read(self._body_limit)
+        if codings := codings_of(reply.headers):
+            answer = await self._decode(answer, codings, call)
+        return Result(reply.status, answer, content_type)
+
+    async def _decode(self, answer: bytes, codings: list[bytes], call: Call) -> bytes:
+        try:
+            return await decode(answer, codings, call.share, self._body_limit, answer=True)
+        except (BodyTooLarge, Unavailable):
+            raise
+        except HttpError as error:
+            raise UpstreamError(f"its answer cannot be read: {error}") from None
+        finally:
+            call.share.release(len(answer))
 
     async def _ask_mesh(self, mesh: Mesh) -> None:
         if await mesh.is_present():
@@ -86,6 +105,8 @@ class Retrying:
         for retry in range(self._retries):
             if result.answered and result.status not in _RETRIED_STATUSES:
                 break
+            call.share.release(len(result.body))
+            del result
             await asyncio.sleep(min(0.05 * 2**retry, 1) * random.uniform(0.5, 1))
             self._meter.count_retry()
             result = await self._attempt.run(call, body, last)

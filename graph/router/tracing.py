@@ -10,7 +10,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from graph.router.headers import TRACE_CONTEXT
 from graph.router.results import Call, Result, Runner
-from serving.http.messages import encode_headers
+from serving.http.headers import encode_headers
 
 _PROPAGATOR = TraceContextTextMapPropagator()
 
@@ -67,4 +67,4 @@ def _within(call: Call, context: Context) -> Call:
     _PROPAGATOR.inject(carrier, context)
     headers = [header for header in call.headers if header[0] not in TRACE_CONTEXT]
     headers += [(name.encode(), value.encode()) for name, value in carrier.items()]
-    return Call(headers, encode_headers(headers), call.timings, context)
+    return Call(headers, encode_headers(headers), call.share, call.timings, context)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from configmap.duration import parse_duration
-from serving.api.own_annotations import AnnotationSettings, setting
+from serving.api.own_annotations import AnnotationSettings, setting, switch
 from serving.api.problems import choose_from
 
 GANG_SCHEDULER = "salver.dev/gang-scheduler"
@@ -47,16 +47,10 @@ def _timeout(text: str) -> str:
     return text
 
 
-def _switch(text: str) -> bool:
-    if text not in ("true", "false"):
-        raise ValueError(f'{text!r} is not a switch; use "true" or "false"')
-    return text == "true"
-
-
 @dataclass(frozen=True)
 class CapacitySettings(AnnotationSettings):
     gang_scheduler: str = setting(GANG_SCHEDULER, _gang_scheduler, "")
     gang_queue: str = setting(GANG_QUEUE, _queue, "")
     provisioning_class: str = setting(PROVISIONING_CLASS, _provisioning_class, "")
     provisioning_timeout: str = setting(PROVISIONING_TIMEOUT, _timeout, "30m")
-    safe_to_evict: bool = setting(SAFE_TO_EVICT, _switch, False)
+    safe_to_evict: bool = setting(SAFE_TO_EVICT, switch, False)

@@ -21,6 +21,12 @@ def setting(key: str, parse: Callable[[str], T], default: T) -> T:
     return field(default=default, metadata={"key": key, "parse": parse})
 
 
+def switch(text: str) -> bool:
+    if text not in ("true", "false"):
+        raise ValueError(f'{text!r} is not a switch; use "true" or "false"')
+    return text == "true"
+
+
 @dataclass(frozen=True)
 class AnnotationSettings:
     """A feature declares its annotations once, as `setting` fields, for both admission and planning."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from urllib.parse import urljoin
 
 from serving.http.errors import UpstreamError
-from serving.http.messages import Headers, encode_headers, first
-from serving.http.outbound import Reply
+from serving.http.headers import Headers, encode_headers, first
+from serving.http.messages import Reply
 from serving.http.pool import Pool
 from serving.http.urls import Origin, Url, parse_url
 
@@ -59,7 +59,7 @@ class Client:
                 method, body = b"GET", b""
             route = self.route(url, method)
             head = b"%b%bcontent-length: %d\r\n\r\n" % (route.opening, encode_headers(headers), len(body))
-            reply = await self.pool.send(route.origin, head, body)
+            reply = await self.pool.send(route.origin, head, body, reply.share)
         return reply
 
 

@@ -2,13 +2,16 @@
 
 HttpError
 ├── BodyTooLarge       413
+├── Unavailable        503: there is no room or no replica just now
 └── UpstreamError      502: a server gave no complete answer
-    └── ConnectError   it was never reached, so trying again is safe
+    ├── ConnectError   it was never reached, so trying again is safe
+    └── StreamReset    it reset an HTTP/2 stream, with a code that the caller is told too
 """
 
 import os
 import socket
 import ssl
+from typing import Self
 
 
 class HttpError(Exception):
@@ -18,10 +21,25 @@ class HttpError(Exception):
         super().__init__(message)
         self.status = status
 
+    def anew(self) -> Self:
+        """A copy to raise, where this one is stored.
+
+        A stored error that is raised forms a cycle with its traceback, and the frames' bodies then wait for the
+        garbage collector.
+        """
+        copy = type(self).__new__(type(self), *self.args)
+        vars(copy).update(vars(self))
+        return copy
+
 
 class BodyTooLarge(HttpError):
     def __init__(self, limit: int) -> None:
         super().__init__(413, f"the body is larger than the limit of {limit} bytes")
+
+
+class Unavailable(HttpError):
+    def __init__(self, message: str) -> None:
+        super().__init__(503, message)
 
 
 class UpstreamError(HttpError):
@@ -31,6 +49,12 @@ class UpstreamError(HttpError):
 
 class ConnectError(UpstreamError):
     pass
+
+
+class StreamReset(UpstreamError):
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 def describe(error: Exception) -> str:

@@ -2,33 +2,45 @@
 
 import asyncio
 import os
+import re
 import socket
 import ssl
 from collections import defaultdict
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import Sequence
 from time import monotonic
 
-from serving.http.errors import ConnectError, describe
-from serving.http.messages import encode_headers, first
-from serving.http.outbound import Outbound, Reply, Unanswered
+from serving.http.budget import Budget, Share
+from serving.http.errors import ConnectError, HttpError, describe
+from serving.http.headers import encode_headers, first
+from serving.http.http1.outbound import Answer, Outbound, Unanswered, Unread
+from serving.http.http2.channel import Channels
+from serving.http.messages import Body, Reply
+from serving.http.tunnel import End
 from serving.http.urls import Origin
 
-# Under the 5 s after which uvicorn, and so most model servers, closes an idle connection.
-_IDLE_SECONDS = 3.0
+# A request that crosses the server's closing of an idle connection fails, so ours go first. Gunicorn is the quickest of
+# the usual servers, at 2 s. One that announces or shows a shorter time gets half of that, for a while.
+_IDLE_SECONDS = 1.0
+_REMEMBERED_SECONDS = 30
+_ANNOUNCED = re.compile(rb"timeout=(\d{1,9})")
 
-# A server that closes an idle connection just as a request is sent is noticed within a round trip. One that takes
-# longer than this was working on the request.
-_RACE_SECONDS = 1.0
+_REPEATABLE = (b"GET ", b"HEAD ", b"OPTIONS ")
 
 
 class Pool:
-    """A connection is retired after `lifetime` seconds, so that steady traffic follows DNS and spreads to new pods."""
+    """A connection is retired after `lifetime` seconds, so that steady traffic follows DNS and spreads to new pods.
+
+    A request that may have reached a server is not sent again, unless its method changes nothing.
+    """
 
     def __init__(self, *, tls: ssl.SSLContext | None = None, connect_timeout: float = 10, lifetime: float = 30) -> None:
+        self.channels = Channels(self.open)
+        """The HTTP/2 connections."""
         self._tls = tls
         self._connect_timeout = connect_timeout
         self._lifetime = lifetime
         self._idle: defaultdict[Origin, list[Outbound]] = defaultdict(list)
+        self._idle_seconds: dict[Origin, float] = {}
         self._sweeper: asyncio.TimerHandle | None = None
 
     async def request(
@@ -37,61 +49,64 @@ class Pool:
         method: bytes,
         target: bytes,
         headers: Sequence[tuple[bytes, bytes]] = (),
-        body: bytes | AsyncIterable[bytes] = b"",
+        body: Body = b"",
         length: int | None = None,
+        share: Share | None = None,
     ) -> Reply:
-        """Send a request, and return once the head of its reply is in. `length` is that of a streamed body."""
+        """Send a request, and return once the head of its reply is in.
+
+        `length` is that of a streamed body. The reply is charged to `share`, or else to a budget of its own.
+        """
+        share = share or Share(Budget())
         head = b"%b %b HTTP/1.1\r\n%b" % (method, target, encode_headers(headers))
         if first(headers, b"host") is None:
             head += b"host: %b\r\n" % str(origin).encode()
         if isinstance(body, bytes):
             framing = b"content-length: %d\r\n" % len(body) if body or method not in (b"GET", b"HEAD") else b""
-            return await self.send(origin, b"%b%b\r\n" % (head, framing), body)
+            return await self.send(origin, b"%b%b\r\n" % (head, framing), body, share)
 
-        # A stream cannot be sent twice, so it does not risk a connection that the server may be closing.
-        connection = await self.connect(origin)
+        # A stream cannot be sent twice, so it does not risk a connection that the server may have closed.
+        connection = await self._connect(origin, share.budget)
         framing = b"transfer-encoding: chunked" if length is None else b"content-length: %d" % length
-        answer = connection.stream(b"%b%b\r\n\r\n" % (head, framing), body, length)
-        try:
-            return await answer
-        except asyncio.CancelledError:
-            _abandon(connection, answer)
-            raise
+        return await _reply(connection, connection.stream(b"%b%b\r\n\r\n" % (head, framing), body, length, share))
 
-    async def send(self, origin: Origin, head: bytes, body: bytes) -> Reply:
+    async def send(self, origin: Origin, head: bytes, body: bytes, share: Share) -> Reply:
         """As `request`, for a caller that has encoded the whole head."""
         idle = self._idle[origin]
         while idle:
             connection = idle.pop()
-            if connection.transport.is_closing():
+            idle_for = monotonic() - connection.last_used
+            if connection.transport.is_closing() or idle_for >= self._idle_seconds.get(origin, _IDLE_SECONDS):
+                connection.abort()
                 continue
-            sent = monotonic()
-            answer = connection.send(head, body)
             try:
-                return await answer
-            except Unanswered:
-                if monotonic() - sent > _RACE_SECONDS:
+                return await _reply(connection, connection.send(head, body, share))
+            except Unanswered as error:
+                if isinstance(error, Unread):
+                    self._shorten_idle_time(origin, idle_for)
+                elif not head.startswith(_REPEATABLE):
                     raise
                 break
-            except asyncio.CancelledError:
-                _abandon(connection, answer)
-                raise
+        connection = await self._connect(origin, share.budget)
+        return await _reply(connection, connection.send(head, body, share))
 
-        connection = await self.connect(origin)
-        answer = connection.send(head, body)
-        try:
-            return await answer
-        except asyncio.CancelledError:
-            _abandon(connection, answer)
-            raise
+    async def open(self, origin: Origin, budget: Budget) -> End:
+        """A new connection for another protocol, in which the server may speak first. Take it over at once."""
+        connection = await self._connect(origin, budget, raw=True)
+        return End(connection.transport, connection.upgraded_bytes or b"")
 
-    async def connect(self, origin: Origin, *, raw: bool = False) -> Outbound:
-        """A new connection, for which the name is resolved afresh. A `raw` one is for another protocol."""
+    def close(self) -> None:
+        """Close the idle connections. Those in use are closed when their exchange ends."""
+        self._lifetime = 0
+        self._sweep()
+
+    async def _connect(self, origin: Origin, budget: Budget, *, raw: bool = False) -> Outbound:
+        """The name is resolved afresh each time."""
         loop = asyncio.get_running_loop()
         if origin.tls and not self._tls:
             self._tls = ssl.create_default_context()
         tls, name = (self._tls, origin.host) if origin.tls else (None, None)
-        connection = Outbound(origin, self._release)
+        connection = Outbound(origin, budget, self._release, self._closed_while_idle)
         connection.upgraded_bytes = b"" if raw else None
         try:
             async with asyncio.timeout(self._connect_timeout):
@@ -106,19 +121,26 @@ class Pool:
             raise ConnectError(f"cannot connect to {origin}: it closed the connection at once")
         return connection
 
-    def close(self) -> None:
-        """Close the idle connections. Those in use are closed when their exchange ends."""
-        self._lifetime = 0
-        self._sweep()
-
     def _release(self, connection: Outbound) -> None:
         now = connection.last_used = monotonic()
         if now - connection.opened >= self._lifetime:
             connection.transport.close()
             return
+        if connection.announced_timeout and (announced := _ANNOUNCED.search(connection.announced_timeout)):
+            self._shorten_idle_time(connection.origin, int(announced[1]))
+            connection.announced_timeout = None
         self._idle[connection.origin].append(connection)
         if not self._sweeper:
             self._sweeper = asyncio.get_running_loop().call_later(1, self._sweep)
+
+    def _closed_while_idle(self, connection: Outbound) -> None:
+        self._shorten_idle_time(connection.origin, monotonic() - connection.last_used)
+
+    def _shorten_idle_time(self, origin: Origin, servers_seconds: float) -> None:
+        if servers_seconds / 2 < self._idle_seconds.get(origin, _IDLE_SECONDS):
+            if origin not in self._idle_seconds:
+                asyncio.get_running_loop().call_later(_REMEMBERED_SECONDS, self._idle_seconds.pop, origin)
+            self._idle_seconds[origin] = servers_seconds / 2
 
     def _sweep(self) -> None:
         if self._sweeper:
@@ -134,12 +156,19 @@ class Pool:
         self._sweeper = asyncio.get_running_loop().call_later(1, self._sweep) if self._idle else None
 
 
-def _abandon(connection: Outbound, answer: "asyncio.Future[Reply]") -> None:
-    # If the reply came in just before the cancellation, the connection may already be serving someone else.
-    if answer.cancelled():
-        connection.abort()
-    elif not answer.exception():
-        answer.result().close()
+async def _reply(connection: Outbound, answer: Answer) -> Reply:
+    try:
+        result = await answer
+    except asyncio.CancelledError:
+        # If the reply came in just before the cancellation, the connection may already be serving someone else.
+        if answer.cancelled():
+            connection.abort()
+        elif isinstance(result := answer.result(), Reply):
+            result.close()
+        raise
+    if isinstance(result, HttpError):
+        raise result.anew()
+    return result
 
 
 async def _through_proxy(origin: Origin) -> socket.socket:

@@ -2,25 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterable
 
+from serving.http.budget import SMALL
 from serving.http.errors import UpstreamError
-from serving.http.messages import Headers, Request, Response, end_to_end, first
-from serving.http.outbound import Reply
+from serving.http.headers import Headers, end_to_end, first
+from serving.http.http1.outbound import Outbound
+from serving.http.messages import Body, Reply, Request, Response
 from serving.http.pool import Pool
 from serving.http.tunnel import End, splice
 from serving.http.urls import Origin
 
-# A body up to this size is gathered first, so that it can use a kept connection and be sent again if that fails.
-GATHER_LIMIT = 256 * 2**10
-
 _TOKEN = re.compile(rb"[\w.-]+")
 
 
-async def forward(
-    request: Request, pool: Pool, origin: Origin, *, body: bytes | AsyncIterable[bytes] | None = None
-) -> Response:
-    """Pass a request on, and return as soon as the head of the answer is in.
+async def forward(request: Request, pool: Pool, origin: Origin, *, body: Body | None = None) -> Response:
+    """Pass a request on in its own version of HTTP, and return as soon as the head of the answer is in.
 
     Give `body` if the request's own has been read. A caller that does not return the response to its server must
     call `on_done` itself.
@@ -30,17 +26,20 @@ async def forward(
         headers = [*headers, (b"connection", b"upgrade"), (b"upgrade", request.upgrade)]
     if body is None:
         body = await body_of(request)
-    reply = await pool.request(origin, request.method, request.target, headers, body, request.length)
+    if request.session:
+        reply = await pool.channels.request(origin, request, headers, body)
+    else:
+        reply = await pool.request(origin, request.method, request.target, headers, body, request.length, request.share)
     if reply.status == 101:
-        return _switch_protocols(request, reply)
+        return _switch_protocols(request, reply, origin)
     if reply.complete and request.method != b"HEAD":
-        return Response(reply.status, end_to_end(reply.headers), reply.take())
-    return Response(reply.status, end_to_end(reply.headers), reply, reply.length, reply.close)
+        return Response(reply.status, end_to_end(reply.headers), reply.take(), trailers=reply.trailers)
+    return Response(reply.status, end_to_end(reply.headers), reply, reply.length, reply.close, None, reply.trailers)
 
 
-async def body_of(request: Request) -> bytes | AsyncIterable[bytes]:
-    """A small body whole, and any other as a stream."""
-    if request.complete or (request.length is not None and request.length <= GATHER_LIMIT):
+async def body_of(request: Request) -> Body:
+    """A small body whole, so that it can use a kept connection, and any other as a stream."""
+    if (request.complete and request.buffered <= SMALL) or (request.length is not None and request.length <= SMALL):
         return await request.read()
     return request
 
@@ -73,13 +72,13 @@ def _quote(value: bytes) -> bytes:
     return value if _TOKEN.fullmatch(value) else b'"%b"' % value.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
 
 
-def _switch_protocols(request: Request, reply: Reply) -> Response:
-    upstream = reply.connection
-    if not request.upgrade or upstream.upgraded_bytes is None:
+def _switch_protocols(request: Request, reply: Reply, origin: Origin) -> Response:
+    upstream, budget = reply.exchange, request.share.budget
+    if not (request.upgrade and isinstance(upstream, Outbound)) or upstream.upgraded_bytes is None:
         reply.close()
-        raise UpstreamError(f"{upstream.origin} switched protocols unasked")
+        raise UpstreamError(f"{origin} switched protocols unasked")
 
     async def relay(transport: asyncio.Transport, received: bytes) -> None:
-        await splice(End(transport, received), End(upstream.transport, upstream.upgraded_bytes or b""))
+        await splice(End(transport, received), End(upstream.transport, upstream.upgraded_bytes or b""), budget)
 
-    return Response(101, reply.headers, on_done=upstream.transport.close, takeover=relay)
+    return Response(101, reply.headers, on_done=upstream.abort, takeover=relay)

@@ -1,25 +1,18 @@
-"""An HTTP/1.1 server. A caller that hangs up cancels its handler."""
+"""A server for HTTP/1.1 and cleartext HTTP/2. A caller that hangs up cancels its handler."""
 
 import asyncio
-import json
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import monotonic
 
-from serving.http.errors import HttpError
-from serving.http.messages import Handler, Response, Takeover
-from serving.http.responder import Responder, ServerState, Timeouts
-
-__all__ = ["JSON", "Server", "Timeouts", "bind", "error_response"]
-
-JSON = ((b"content-type", b"application/json"),)
+from serving.http.budget import Budget
+from serving.http.http1.responder import Responder
+from serving.http.messages import Handler
+from serving.http.relay import Relay
+from serving.http.state import ServerState, Timeouts, plain_error_body
 
 _BACKLOG = 4096
 _TICK_SECONDS = 0.25
-
-
-def error_response(error: HttpError) -> Response:
-    return Response(error.status, JSON, json.dumps({"error": str(error)}).encode())
 
 
 def bind(host: str, port: int, *, reuse_port: bool = False) -> socket.socket:
@@ -32,17 +25,22 @@ def bind(host: str, port: int, *, reuse_port: bool = False) -> socket.socket:
 
 
 class Server:
-    """Runs `handler` for each request. `http2`, if given, takes the connections that open in cleartext HTTP/2."""
+    """Runs `handler` for each request, and so for each gRPC call.
+
+    Where no handler needs to see those, `relay` may take a new HTTP/2 connection whole, which costs far less. One that
+    it declines is served call by call, and asked to reconnect once a call has been answered.
+    """
 
     def __init__(
         self,
         handler: Handler,
         timeouts: Timeouts | None = None,
         *,
-        http2: Takeover | None = None,
-        on_error: Callable[[HttpError], Response] = error_response,
+        budget: Budget | None = None,
+        relay: Callable[[], Awaitable[Relay | None]] | None = None,
+        error_body: Callable[[str], bytes] = plain_error_body,
     ) -> None:
-        self._state = ServerState(handler, timeouts or Timeouts(), on_error, http2)
+        self._state = ServerState(handler, budget or Budget(), timeouts or Timeouts(), error_body, relay)
         self._listeners: list[asyncio.Server] = []
         self._ticker: asyncio.TimerHandle | None = None
 
@@ -50,6 +48,10 @@ class Server:
     def active(self) -> int:
         """How many connections have a request open."""
         return sum(connection.busy for connection in self._state.connections)
+
+    @property
+    def is_draining(self) -> bool:
+        return self._state.closing
 
     @property
     def last_request(self) -> float:
@@ -81,7 +83,7 @@ class Server:
         """Serve until `quiet` seconds pass with no new request, then close, all within `limit` seconds.
 
         Callers keep arriving until every proxy has heard that the pod is going. Each is told to close its
-        connection, so that its next request goes elsewhere.
+        connection, with GOAWAY in HTTP/2, so that its next request goes elsewhere.
         """
         started = monotonic()
         self._state.closing = True

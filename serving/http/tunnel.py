@@ -1,75 +1,75 @@
-"""Relaying a connection byte for byte, for what is not HTTP/1.1: WebSockets, and cleartext HTTP/2 such as gRPC."""
+"""Relaying a connection byte for byte: a WebSocket, or HTTP/2 that nobody needs to look into."""
 
 import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
-from serving.http.messages import Takeover
-from serving.http.pool import Pool
-from serving.http.urls import Origin
+from serving.http.budget import Budget, Share
+from serving.http.sockets import Socket
+
+# When one end closes, the other has this long to take what is left and close too.
+_FAREWELL_SECONDS = 60
 
 
 class End(NamedTuple):
     transport: asyncio.Transport
     received: bytes = b""
     """What was read from it before the tunnel began."""
-    observe: Callable[[bytes], None] | None = None
-    """Is shown everything that this end sends."""
+    rewrite: Callable[[bytes], bytes] | None = None
+    """Is given everything that this end sends, and returns what to pass on."""
 
 
-class _Pipe(asyncio.Protocol):
-    """Carries one direction, and holds the other back while its own socket is full."""
+class _Pipe(Socket):
+    """Carries what one end sends, and is held back while the other end's socket is full."""
 
-    def __init__(self, source: End, sink: End, closed: asyncio.Event) -> None:
-        self._observe, self._sink, self._closed = source.observe, sink.transport, closed
+    other: "_Pipe"
 
-    def data_received(self, data: bytes) -> None:
-        if self._observe:
-            self._observe(data)
-        if not self._sink.is_closing():
-            self._sink.write(data)
+    def __init__(self, end: End, budget: Budget) -> None:
+        super().__init__(budget)
+        self._rewrite = end.rewrite
+        self.unsent = Share(budget)
+        self.closed: asyncio.Future[None] = self._loop.create_future()
 
-    def pause_writing(self) -> None:
-        if not self._sink.is_closing():
-            self._sink.pause_reading()
+    def receive(self, data: memoryview | bytes) -> None:
+        other = self.other
+        if not other.transport.is_closing():
+            other.transport.write(self._rewrite(bytes(data)) if self._rewrite else bytes(data))
+            if other._writable:
+                other.unsent.add(len(data))
+                self.pause()
 
     def resume_writing(self) -> None:
-        if not self._sink.is_closing():
-            self._sink.resume_reading()
+        super().resume_writing()
+        self.unsent.release(self.unsent.held)
+        self.other.want_more()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._closed.set()
+        self.closed.set_result(None)
+
+    async def finish(self) -> None:
+        """Closing a socket with unread data resets it, and the peer may then lose the last that it was sent."""
+        if not self.transport.is_closing():
+            self.transport.write_eof()
+            self.want_more()
+        await asyncio.wait([self.closed], timeout=1)
+        self.transport.close()
+        await asyncio.wait([self.closed], timeout=_FAREWELL_SECONDS)
 
 
-async def splice(one: End, other: End) -> None:
+async def splice(one: End, other: End, budget: Budget) -> None:
     """Relay between two connections until either closes."""
-    closed = asyncio.Event()
+    pipes = first, second = _Pipe(one, budget), _Pipe(other, budget)
+    first.other, second.other = second, first
     try:
         if one.transport.is_closing() or other.transport.is_closing():
             return
-        pipes = [(one, _Pipe(one, other, closed)), (other, _Pipe(other, one, closed))]
-        for end, pipe in pipes:
-            end.transport.set_protocol(pipe)
-            end.transport.resume_reading()
-        for end, pipe in pipes:
-            pipe.data_received(end.received)
-        await closed.wait()
+        first.take_over(one.transport)
+        second.take_over(other.transport)
+        first.receive(one.received)
+        second.receive(other.received)
+        await asyncio.wait([first.closed, second.closed], return_when=asyncio.FIRST_COMPLETED)
+        await (second if first.closed.done() else first).finish()
     finally:
-        one.transport.close()
-        other.transport.close()
-
-
-async def open_end(pool: Pool, origin: Origin, observe: Callable[[bytes], None] | None = None) -> End:
-    """Connect to a server that may speak first, as one of HTTP/2 does."""
-    connection = await pool.connect(origin, raw=True)
-    return End(connection.transport, connection.upgraded_bytes or b"", observe)
-
-
-def to(origin: Origin) -> Takeover:
-    """Hands whole connections to one server."""
-    pool = Pool()
-
-    async def relay(transport: asyncio.Transport, received: bytes) -> None:
-        await splice(End(transport, received), await open_end(pool, origin))
-
-    return relay
+        for pipe, end in zip(pipes, (one, other), strict=True):
+            pipe.unsent.close()
+            end.transport.abort()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from configmap.config import Config
 from serving.api.component import MODEL_MOUNT_PATH, Component, ComponentType
 from serving.api.inference_service import InferenceService
+from serving.api.payload_logging import LoggingSettings
 from serving.api.predictor import Predictor
 from serving.render.errors import SpecError
 from serving.render.go_json import go_json
@@ -27,6 +28,8 @@ def component_annotations(
         return {key: value for key, value in annotations.items() if key not in disallowed}
 
     settings: Settings = {_SOURCE_URI: component.storage_uri, **_sidecar_settings(type_, component)}
+    if component.logger and _logs_failures({**service.annotations, **component.annotations}):
+        settings["logger-failures"] = "true"
     if isinstance(component, Predictor):
         settings |= _predictor_settings(service, component)
     internal = {INTERNAL + name: str(value) for name, value in settings.items() if value is not None}
@@ -35,6 +38,13 @@ def component_annotations(
 
 def is_behind_agent(type_: ComponentType, component: Component) -> bool:
     return bool(_sidecar_settings(type_, component))
+
+
+def _logs_failures(annotations: Mapping[str, str]) -> bool:
+    try:
+        return LoggingSettings.of(annotations).failures
+    except ValueError as error:
+        raise SpecError("InvalidLoggerSetting", f"The annotation {error}") from error
 
 
 def _sidecar_settings(type_: ComponentType, component: Component) -> Settings:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import csv
+import gzip
 import io
 import json
 import threading
@@ -16,7 +17,9 @@ import pytest
 from salver.local.pki import Pki
 from salver.local.ports import free_port
 from serving.flags import parse
-from serving.pod.agent.logger.logger import PayloadLogger, copy_request
+from serving.http.budget import Budget
+from serving.pod.agent.logger.copying import copy_request
+from serving.pod.agent.logger.logger import PayloadLogger
 from serving.pod.agent.options import Options
 from serving.storage import buckets
 from tests.harness.agent import Agent, Peer
@@ -42,18 +45,18 @@ def by_kind(sink):
 @asynccontextmanager
 async def logging_with(*flags):
     """The logger alone. It gives a function that logs a request, and flushes at the end."""
-    logger = PayloadLogger(parse(Options, [*IDENTITY, *map(str, flags)]))
+    logger = PayloadLogger(parse(Options, [*IDENTITY, *map(str, flags)]), budget := Budget())
     task = asyncio.create_task(logger.run())
 
-    def log(payload, id_=""):
-        headers = [(b"ce-id", id_.encode()), (b"content-type", b"text/plain")]
-        copy_request(payload, logger.capture(logger.begin(headers), "request", headers))
+    def log(payload, id_="", coding=b"identity"):
+        headers = [(b"ce-id", id_.encode()), (b"content-type", b"text/plain"), (b"content-encoding", coding)]
+        return copy_request(payload, logger.capture(logger.begin(headers), "request", headers))
 
     log.outcomes = logger.backlog.outcomes
     try:
         yield log
         await logger.flush(90)
-        assert logger.backlog.used == 0
+        assert budget.used == 0
     finally:
         task.cancel()
         for client in (buckets._s3_client, buckets._google_client, buckets._azure_client):
@@ -120,6 +123,41 @@ def test_a_stuck_sink_stalls_neither_requests_nor_streams(tmp_path, running, ser
     unstuck.set()
     wait_for(lambda: agent.metric("salver_agent_log_backlog_bytes") == 0)
     assert b"data: 1\n\ndata: 2\n\n" in [seen.body for seen in sink.seen]
+
+
+def test_failed_responses_are_logged_with_their_status_if_asked(tmp_path, running, server):
+    sink = running(Peer())
+    flags = ["--log-url", sink.url, "--log-mode=response"]
+    agent = running(Agent(tmp_path, server.port, *flags, env={"SALVER_LOG_FAILURES": "true"}))
+    assert [agent.http.get(path).status_code for path in ("/", "/fail")] == [200, 500]
+    server.answer = None  # It now closes the connection unanswered.
+    unanswered = agent.http.post("/")
+    wait_for(lambda: len(sink.seen) == 3)
+    logged = {seen.headers["Ce-Status"]: seen.body for seen in sink.seen}
+    assert logged == {"200": b"answer", "500": b"answer", "502": unanswered.content}
+
+
+async def test_a_stalled_upload_makes_room_for_other_records(running):
+    async def upload():
+        yield bytes(64 * 2**20 - 3000)
+
+    sink = running(Peer())
+    async with logging_with("--log-url", sink.url) as log:
+        stalled = log(upload())
+        await anext(stalled)
+        for _ in range(3):
+            log(b"question")
+    assert log.outcomes == {"delivered": 3, "dropped": 1, "failed": 0}
+
+
+async def test_a_payload_is_decoded_or_else_keeps_its_encoding(running):
+    sink = running(Peer())
+    async with logging_with("--log-url", sink.url, "--workers=1") as log:
+        log(gzip.compress(b"question"), coding=b"gzip")
+        log(b"broken", coding=b"gzip")
+        log(b"other", coding=b"br")
+    logged = [(seen.body, seen.headers["Content-Encoding"]) for seen in sink.seen]
+    assert logged == [(b"question", None), (b"broken", "gzip"), (b"other", "br")]
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ import httpx
 import uvloop
 
 from salver.local.pki import Pki
+from serving.http.headers import JSON
 from serving.http.messages import Response
-from serving.http.server import JSON, Server
+from serving.http.server import Server
 
 
 def on_uvloop(test):

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 from graph.router.options import Options
 from graph.router.router import Router
+from serving.http.headers import JSON
 from serving.http.messages import Response
-from serving.http.server import JSON
 from tests.harness.waiting import wait_for
 
 

@@ -1,6 +1,8 @@
 import asyncio
+import os
 import socket
 import struct
+import sys
 
 import pytest
 
@@ -101,15 +103,44 @@ async def test_connections_are_kept_until_their_lifetime_ends(peers):
 
 @pytest.mark.parametrize("reset", [False, True], ids=["closed", "reset"])
 @on_uvloop
-async def test_a_kept_connection_that_ends_as_a_request_arrives_is_replaced(peers, reset):
-    async def only_one(reader, writer):
+async def test_a_post_that_a_server_has_read_is_not_sent_again_but_a_get_is(peers, reset):
+    async def answers_only_the_first(reader, writer):
         await answering(answer())(reader, writer)
-        await reader.read(1)
+        unanswered.append((await read_message(reader))[0][:4])
         if reset:
             writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
-    origin, pool = Origin(LOOPBACK, await peers.scripted(only_one)), Pool()
-    assert [await fetch(pool, origin) for _ in range(3)] == [b"ok"] * 3
+    origin, pool, unanswered = Origin(LOOPBACK, await peers.scripted(answers_only_the_first)), Pool(), []
+    assert [await fetch(pool, origin), await fetch(pool, origin, b"GET")] == [b"ok", b"ok"]
+    with pytest.raises(UpstreamError, match="without answering"):
+        await fetch(pool, origin)
+    assert unanswered == [b"get ", b"post"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a peer has acknowledged")
+@pytest.mark.parametrize("size", [2, 10 * 2**20], ids=["small", "large"])
+@on_uvloop
+async def test_a_post_to_a_connection_that_was_closed_already_goes_on_a_new_one(peers, size):
+    async def server(reader, writer):
+        sockets.append(writer.get_extra_info("socket"))
+        await counting(reader, writer)
+
+    origin, pool, sockets = Origin(LOOPBACK, await peers.scripted(server)), Pool(), []
+    assert await fetch(pool, origin) == b"1"
+    with socket.socket(fileno=os.dup(sockets[0].fileno())) as servers_end:
+        servers_end.shutdown(socket.SHUT_RDWR)  # The event loop gets no turn in which to notice.
+    assert await (await pool.request(origin, b"POST", b"/", body=bytes(size))).read() == b"1"
+
+
+@on_uvloop
+async def test_a_connection_is_not_kept_for_longer_than_the_server_announces(peers):
+    async def announcing(reader, writer):
+        for count in range(1, 100):
+            await read_message(reader)
+            writer.write(answer(b"%d" % count, headers=b"keep-alive: timeout=0, max=9\r\n"))
+
+    origin, pool = Origin(LOOPBACK, await peers.scripted(announcing)), Pool()
+    assert [await fetch(pool, origin), await fetch(pool, origin)] == [b"1", b"1"]
 
 
 @on_uvloop

@@ -13,7 +13,6 @@ import pytest
 import uvicorn
 from aiohttp import web
 
-from serving.http import tunnel
 from serving.http.pool import Pool
 from serving.http.proxy import forward
 from serving.http.server import bind
@@ -44,7 +43,7 @@ http {{
 async def proxy_to(peers, port):
     pool, origin = Pool(), Origin("127.0.0.1", port)
     peers.stack.callback(pool.close)
-    return await peers.serve(lambda request: forward(request, pool, origin), http2=tunnel.to(origin))
+    return await peers.serve(lambda request: forward(request, pool, origin))
 
 
 async def pieces(body):

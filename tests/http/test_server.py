@@ -3,9 +3,11 @@ import json
 
 import pytest
 
+from serving.http.body import WINDOW
+from serving.http.budget import Budget
 from serving.http.messages import Response
-from serving.http.responder import Timeouts
 from serving.http.server import Server
+from serving.http.state import Timeouts
 from tests.harness.http_peers import echo, on_uvloop, read_message
 from tests.harness.waiting import eventually
 
@@ -78,12 +80,6 @@ async def test_a_bad_request_is_told_why_after_the_good_one_before_it(peers, sen
     assert head.startswith(b"http/1.1 %d" % status)
     assert json.loads(body)["error"]
     assert await reader.read() == b""
-
-
-@on_uvloop
-async def test_http2_is_refused_unless_something_takes_it(peers):
-    reader, _ = await peers.connect(await peers.serve(echo), b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-    assert (await reader.read()).startswith(b"HTTP/1.1 505")
 
 
 @on_uvloop
@@ -166,6 +162,7 @@ TIMED_OUT = {
     "silence": (Timeouts(head=0.1), b"", b""),
     "a slow head": (Timeouts(head=0.1), b"GET / HTTP/1.1\r\nho", b""),
     "a slow body": (Timeouts(read=0.1), post(b"half", length=8), b"HTTP/1.1 408"),
+    "a stalled body": (Timeouts(stall=0.1), post(b"half", length=8), b"HTTP/1.1 408"),
     "a slow handler": (Timeouts(write=0.1), GET, b"HTTP/1.1 504"),
 }
 
@@ -176,6 +173,33 @@ async def test_time_limits(peers, timeouts, sent, start):
     reader, _ = await peers.connect(await peers.serve(Hanging(), timeouts), sent)
     async with asyncio.timeout(50):
         assert (await reader.read())[:12] == start
+
+
+@pytest.mark.parametrize("size", [70_000, 50 * 2**20], ids=["all sent", "much unsent"])
+@on_uvloop
+async def test_a_caller_that_hangs_up_is_noticed_while_its_body_is_not_read(peers, size):
+    async def deaf(request):
+        requests.append(request)
+        await asyncio.Future()
+
+    requests, budget = [], Budget()
+    _, writer = await peers.connect(await peers.serve(deaf, budget=budget), post(bytes(size)))
+    await eventually(lambda: requests and requests[0].buffered > WINDOW)
+    writer.transport.abort()
+    await eventually(lambda: budget.used == 0)
+
+
+@on_uvloop
+async def test_what_is_sent_early_to_a_caller_that_is_held_back_is_part_of_its_response(peers):
+    async def late(request):
+        await has_begun.wait()
+        return Response(200, (), b"%d" % len(await request.read()))
+
+    has_begun = asyncio.Event()
+    reader, _ = await peers.connect(await peers.serve(late), post(bytes(2**20)))
+    early = await reader.read(100)
+    has_begun.set()
+    assert early + b"".join(await read_message(reader)) == b"Http/1.1 200 ok\r\ncontent-length: 7\r\n\r\n1048576"
 
 
 @on_uvloop

@@ -12,7 +12,8 @@ from serving.kube.client import Client
 from serving.kube.cluster import Cluster
 from serving.kube.objects import Key
 from serving.scale_to_zero.activator.activator import Activator
-from serving.scale_to_zero.activator.queue import Queue
+from serving.scale_to_zero.activator.queue import WakeQueue
+from serving.scale_to_zero.activator.service_proxy import Shared
 from serving.scale_to_zero.endpoints import render_lease
 from serving.scale_to_zero.records import BUSY, IDLE, Port, Target, claims_of, lease_name
 from tests.harness.http_peers import echo, on_uvloop
@@ -32,7 +33,8 @@ class Scene:
         self._kube.create(render_lease(self.target, namespace))
         client = await self._peers.stack.enter_async_context(await Client.connect(self._server.kubeconfig()))
         cluster = Cluster(client, namespaces=[namespace])
-        activator = Activator(cluster, Key(namespace, "one"), "127.0.0.1", Queue(2, 100, self.registry))
+        self.shared = Shared("127.0.0.1", WakeQueue(2, 100, self.registry))
+        activator = Activator(cluster, Key(namespace, "one"), self.shared)
         self._peers.stack.callback(asyncio.create_task(cluster.run()).cancel)
         await cluster.wait_synced()
         self.serving = asyncio.create_task(activator.serve(self.stop))
@@ -119,13 +121,14 @@ async def test_a_pod_that_refuses_connections_is_passed_over(peers, api_server, 
 @on_uvloop
 async def test_a_caller_that_hangs_up_leaves_the_queue_and_the_claim_lapses(peers, api_server, kube):
     scene = await Scene(peers, api_server, kube).start(await peers.serve(echo))
-    _, writer = await peers.connect(scene.port, b"GET / HTTP/1.1\r\n\r\n")
+    _, writer = await peers.connect(scene.port, b"POST / HTTP/1.1\r\ncontent-length: %d\r\n\r\n" % 2**25 + bytes(2**24))
     await scene.waiting_are(1)
     await scene.shorten_idle_time()
     await scene.claim_is(BUSY)
     writer.close()
     await scene.waiting_are(0)
     await scene.claim_is(IDLE)
+    await eventually(lambda: scene.shared.budget.used < 2**16)
 
 
 @on_uvloop
@@ -171,10 +174,14 @@ async def test_grpc_calls_wake_and_hold_a_service_but_an_open_channel_does_not(p
 
     async with grpc.aio.insecure_channel(f"127.0.0.1:{scene.port}", [("grpc.enable_http_proxy", 0)]) as channel:
         call = channel.unary_unary("/test/Reverse")
-        first = call(b"abc" * 500_000, wait_for_ready=True)
+        first, second = call(b"abc" * 500_000), call(b"de")
+        await scene.waiting_are(2)
+        with pytest.raises(grpc.aio.AioRpcError, match=r"UNAVAILABLE\s.*too many requests already wait"):
+            await call(b"one too many")
         await scene.claim_is(BUSY)
         scene.add_pod()
-        assert await first == b"cba" * 500_000
+        assert (await first, await second) == (b"cba" * 500_000, b"ed")
+        await channel.wait_for_state_change(grpc.ChannelConnectivity.READY)  # Its next connection is relayed.
 
         slow = call(b"slow")
         await began.wait()
@@ -185,4 +192,4 @@ async def test_grpc_calls_wake_and_hold_a_service_but_an_open_channel_does_not(p
 
         await scene.claim_is(IDLE)
         scene.retarget(idle_seconds=600)
-        assert await call(b"again", wait_for_ready=True) == b"niaga"
+        assert await call(b"again") == b"niaga"

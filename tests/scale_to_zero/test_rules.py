@@ -1,7 +1,7 @@
 import pytest
+from serving.scale_to_zero.activator.streams import Streams
 
 from serving.scale_to_zero.actions import Action, next_action
-from serving.scale_to_zero.activator.streams import Streams
 from serving.scale_to_zero.policies import authorization_obstacle, mtls_obstacle, network_obstacle
 
 LABELS = {"app": "m"}

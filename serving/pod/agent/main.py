@@ -6,25 +6,31 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from serving.flags import PORT, bind_host, parse_or_exit
 from serving.http import lifecycle
+from serving.http.budget import Budget
+from serving.http.chain import Chain
+from serving.http.meter import Meter
 from serving.http.pool import Pool
 from serving.http.server import Server
 from serving.http.urls import Origin
-from serving.pod.agent.batcher import Batcher
+from serving.pod.agent.batcher.batcher import Batcher
 from serving.pod.agent.front import Front
-from serving.pod.agent.http2 import Http2Relay
 from serving.pod.agent.logger.formats import extension_of, marshaller
 from serving.pod.agent.logger.logger import PayloadLogger
 from serving.pod.agent.options import OptionError, Options, positive
+from serving.pod.agent.pages import Pages
 from serving.pod.agent.readiness import LOOPBACK, Readiness, probes_from
 from serving.pod.termination import fail
 from serving.trained_model.puller.puller import PARALLEL_DOWNLOADS, Puller
 
 log = logging.getLogger(__name__)
 
+# With the interpreter, the storage SDKs and the puller's downloads, this stays under half of the shipped 1Gi.
+_BUDGET_BYTES = 256 * 2**20
 _UNIX_SOCKET = "\0/kserve/agent.sock"
 # The drain and the flush together end inside Kubernetes' default grace period of 30 s.
 _QUIET_SECONDS, _DRAIN_SECONDS, _FLUSH_SECONDS = 5, 22, 6
@@ -52,29 +58,28 @@ async def _run_and_exit(options: Options, environment: Mapping[str, str]) -> Non
 
 async def _run(options: Options, environment: Mapping[str, str], stop: asyncio.Event) -> None:
     """Serve until `stop` is set, then drain. Raises OptionError if the agent cannot start."""
-    front = _assemble(options, environment)
+    front, pages = _assemble(options, environment)
     # Downloads and a slow log store each get their own share, so that neither starves the other.
     asyncio.get_running_loop().set_default_executor(
         ThreadPoolExecutor(2 * PARALLEL_DOWNLOADS + max(options.workers, 0))
     )
-    if front.puller:
+    if pages.puller:
         try:
-            front.puller.start()
+            pages.puller.start()
         except OSError as error:
             raise OptionError(f"--model-dir {options.model_dir}: {error.strerror}") from error
-    http2 = Http2Relay(front.pool, front.server, front.logger)
-    server = Server(front.handle, http2=http2.relay)
-    side_server = await _serve_marshaller(options) if front.logger and front.logger.stores_blobs else None
+    chain = Chain(front.handle, pages.meter, pages.find)
+    server = Server(chain.handle, budget=front.budget, relay=None if front.reads_grpc else front.relay)
+    side_server = await _serve_marshaller(options, front.budget) if front.logger and front.logger.stores_blobs else None
     await _listen(server, options, environment)
 
     async with asyncio.TaskGroup() as tasks:
-        background = [tasks.create_task(part.run()) for part in (front.puller, front.logger) if part]
+        background = [tasks.create_task(part.run()) for part in (pages.puller, front.logger) if part]
         await stop.wait()
         log.info("Draining")
-        front.draining = True
-        http2.drain()
-        if front.puller:
-            front.puller.new_revision()
+        pages.draining = True
+        if pages.puller:
+            pages.puller.new_revision()
         if front.batcher:
             front.batcher.flush()
         await server.drain(_QUIET_SECONDS, _DRAIN_SECONDS)
@@ -86,8 +91,8 @@ async def _run(options: Options, environment: Mapping[str, str], stop: asyncio.E
         await side_server.close()
 
 
-def _assemble(options: Options, environment: Mapping[str, str]) -> Front:
-    pool, server = Pool(), Origin(LOOPBACK, options.component_port)
+def _assemble(options: Options, environment: Mapping[str, str]) -> tuple[Front, Pages]:
+    pool, server, budget = Pool(), Origin(LOOPBACK, options.component_port), Budget(_BUDGET_BYTES)
     try_http2 = environment.get("ENABLE_HTTP2_AUTO_DETECTION", "").lower() in ("true", "1")
     readiness = Readiness(probes_from(environment), options.component_port, try_http2=try_http2)
     puller = batcher = None
@@ -100,7 +105,11 @@ def _assemble(options: Options, environment: Mapping[str, str]) -> Front:
     if options.enable_batcher:
         size, latency = positive("max-batchsize", options.max_batchsize), positive("max-latency", options.max_latency)
         batcher = Batcher(pool, server, size, latency / 1000)
-    return Front(pool, server, readiness, puller, PayloadLogger(options) if options.log_url else None, batcher)
+    # The webhook sets a variable, since KServe's agent would refuse a flag that it does not know.
+    if environment.get("SALVER_LOG_FAILURES") == "true":
+        options = replace(options, log_failures=True)
+    logger = PayloadLogger(options, budget) if options.log_url else None
+    return Front(pool, server, budget, logger, batcher), Pages(readiness, Meter(), budget, puller, logger)
 
 
 async def _listen(server: Server, options: Options, environment: Mapping[str, str]) -> None:
@@ -118,8 +127,8 @@ async def _listen(server: Server, options: Options, environment: Mapping[str, st
             log.warning("Not listening on @%s: %s", _UNIX_SOCKET[1:], error.strerror)
 
 
-async def _serve_marshaller(options: Options) -> Server | None:
-    server = Server(marshaller(extension_of(options.log_store_format)))
+async def _serve_marshaller(options: Options, budget: Budget) -> Server | None:
+    server = Server(marshaller(extension_of(options.log_store_format)), budget=budget)
     try:
         await server.listen(LOOPBACK, options.log_marshaller_port)
     except OSError as error:

@@ -50,11 +50,12 @@ class Options:
     model_dir: str = flag(TEXT, "/mnt/models", "The folder that the server loads models from.")
 
     enable_batcher: bool = flag(BOOLEAN, "false", "Join requests to paths that end in :predict.")
-    max_batchsize: str = flag(_LATER_INTEGER, "32", "Send a batch once it holds this many instances.")
+    max_batchsize: str = flag(_LATER_INTEGER, "32", "The most instances that are joined in a batch.")
     max_latency: str = flag(_LATER_INTEGER, "5000", "Send a batch this many milliseconds after its first request.")
 
     log_url: str = flag(TEXT, "", "Log payloads to this http(s)://, s3://, gs:// or abfs:// URL.")
     log_mode: str = flag(_LATER_MODE, "all", "Which payloads to log.")
+    log_failures: bool = flag(BOOLEAN, "false", "Log responses of every status. SALVER_LOG_FAILURES=true does so too.")
     workers: int = flag(INTEGER, "5", "How many records or batches are delivered at once.")
     source_uri: str = flag(TEXT, "", "The events' source. Empty means http://localhost:<port>/.")
     inference_service: str = flag(TEXT, "", "The service's name, for each record.")

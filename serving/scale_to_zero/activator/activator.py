@@ -5,15 +5,13 @@ from functools import partial
 from typing import TypedDict, cast
 
 from serving.api.labels import PARENT_LABELS
-from serving.http.pool import Pool
 from serving.kube.cluster import Cluster
 from serving.kube.informer import IDENTITY
 from serving.kube.kinds import LEASE, POD
 from serving.kube.objects import Key, Kind, Manifest, is_ready, is_terminating, key_of, labels_of
 from serving.kube.shapes import Lease, Pod
 from serving.scale_to_zero.activator.claim import Claim
-from serving.scale_to_zero.activator.queue import Queue
-from serving.scale_to_zero.activator.service_proxy import ServiceProxy
+from serving.scale_to_zero.activator.service_proxy import ServiceProxy, Shared
 from serving.scale_to_zero.records import LEASE_LABEL, Target
 
 _BY_APP = "app"
@@ -27,9 +25,8 @@ class _PodAddress(TypedDict):
 
 
 class Activator:
-    def __init__(self, cluster: Cluster, own_pod: Key, host: str, queue: Queue) -> None:
-        self._cluster, self._own_pod, self._host, self._queue = cluster, own_pod, host, queue
-        self._pool = Pool(connect_timeout=2)
+    def __init__(self, cluster: Cluster, own_pod: Key, shared: Shared) -> None:
+        self._cluster, self._own_pod, self._shared = cluster, own_pod, shared
         self._leases = cluster.watch(LEASE, labels=LEASE_LABEL, namespace=own_pod.namespace)
         self._leases.add_index(_BY_APP, lambda lease: [_app(target)] if (target := Target.of(lease)) else [])
         self._pods = [
@@ -57,7 +54,7 @@ class Activator:
             self._serving = False
             for proxy in self._proxies.values():
                 proxy.drain()
-        self._pool.close()
+        self._shared.pool.close()
 
     def _on_lease(self, old: Lease | None, new: Lease | None) -> None:
         lease = new or old
@@ -69,7 +66,7 @@ class Activator:
             return
         if key not in self._proxies and self._serving:
             claim = partial(Claim, self._cluster.client, self._leases, key, self._own_pod.name)
-            self._proxies[key] = ServiceProxy(target, self._host, self._queue, self._pool, claim)
+            self._proxies[key] = ServiceProxy(target, self._shared, claim)
             self._tasks.create_task(self._run(self._proxies[key]))
         if proxy := self._proxies.get(key):
             proxy.update(target)
@@ -77,7 +74,7 @@ class Activator:
 
     async def _run(self, proxy: ServiceProxy) -> None:
         await proxy.run()
-        self._queue.forget(proxy.target.key)
+        self._shared.queue.forget(proxy.target.key)
 
     def _on_pod(self, pod: _PodAddress) -> None:
         for lease in self._leases.lookup(_BY_APP, _app(pod)):
@@ -86,7 +83,7 @@ class Activator:
 
     def _find_pods(self, proxy: ServiceProxy) -> None:
         pods = [pod for cache in self._pods for pod in cache.lookup(_BY_APP, _app(proxy.target))]
-        proxy.backends.set_ready([pod["address"] for pod in pods if pod["address"]])
+        proxy.replicas.set_ready([pod["address"] for pod in pods if pod["address"]])
 
 
 def _app(of: Target | _PodAddress) -> str:

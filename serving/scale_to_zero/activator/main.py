@@ -12,6 +12,7 @@ import prometheus_client as prometheus
 from serving.flags import parse_or_exit
 from serving.http import lifecycle
 from serving.http.errors import HttpError
+from serving.http.exposition import metrics_page
 from serving.http.messages import Request, Response
 from serving.http.server import Server
 from serving.kube.client import Client
@@ -20,7 +21,8 @@ from serving.kube.errors import KubeError
 from serving.kube.objects import Key
 from serving.scale_to_zero.activator.activator import Activator
 from serving.scale_to_zero.activator.options import Options
-from serving.scale_to_zero.activator.queue import Queue
+from serving.scale_to_zero.activator.queue import WakeQueue
+from serving.scale_to_zero.activator.service_proxy import Shared
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +47,9 @@ async def _run(options: Options) -> None:
         own_pod = Key(
             os.environ.get("POD_NAMESPACE") or client.namespace, os.environ.get("POD_NAME") or socket.gethostname()
         )
-        queue = Queue(options.queue_size, options.total_queue_size, registry)
-        activator = Activator(cluster, own_pod, options.host, queue)
-        health = _health_server(activator, registry)
+        shared = Shared(options.host, WakeQueue(options.queue_size, options.total_queue_size, registry))
+        activator = Activator(cluster, own_pod, shared)
+        health = _health_server(activator, shared, registry)
         await health.listen(options.host, options.port)
 
         async with asyncio.TaskGroup() as tasks:
@@ -62,7 +64,7 @@ async def _run(options: Options) -> None:
         await health.close()
 
 
-def _health_server(activator: Activator, registry: prometheus.CollectorRegistry) -> Server:
+def _health_server(activator: Activator, shared: Shared, registry: prometheus.CollectorRegistry) -> Server:
     async def handle(request: Request) -> Response:
         match request.path:
             case b"/healthz":
@@ -70,8 +72,7 @@ def _health_server(activator: Activator, registry: prometheus.CollectorRegistry)
             case b"/readyz":
                 return Response(200 if activator.is_ready else 503)
             case b"/metrics":
-                content_type = (b"content-type", b"text/plain; version=0.0.4; charset=utf-8")
-                return Response(200, [content_type], prometheus.generate_latest(registry))
+                return metrics_page("activator", shared.meter, shared.budget, registry.collect())
         raise HttpError(404, "this port serves /healthz, /readyz and /metrics")
 
     return Server(handle)

@@ -9,7 +9,8 @@ from urllib.parse import unquote, urlsplit
 import httpx
 import msgspec
 
-from serving.pod.agent.logger.formats import EXTENSION_HEADER, Document, document, encode, extension_of
+from serving.http.budget import Share
+from serving.pod.agent.logger.formats import COPIES, EXTENSION_HEADER, Document, document, encode, extension_of
 from serving.pod.agent.logger.records import Record, Source
 from serving.pod.agent.options import Options
 from serving.storage.buckets import BucketError, open_bucket
@@ -35,9 +36,13 @@ class BlobSink:
             (httpx.Client(timeout=_MARSHAL_SECONDS, trust_env=False), marshaller_url) if marshaller_url else None
         )
 
-    async def deliver(self, records: Sequence[Record]) -> None:
+    async def deliver(self, records: Sequence[Record], share: Share) -> None:
         if not self._options.log_store_path:
             raise BucketError("blob storage needs a path: set the logger's storage.path")
+        size, copies = sum(len(record.payload) for record in records), COPIES[self._extension]
+        if size > (limit := share.budget.largest_share // (copies + 1)):
+            raise BucketError(f"{size} bytes of payload pass the limit of {limit} for one {self._extension} object")
+        await share.reserve(copies * size)
         await asyncio.to_thread(self._store, records)
 
     def _store(self, records: Sequence[Record]) -> None:

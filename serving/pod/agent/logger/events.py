@@ -6,13 +6,14 @@ import os
 import ssl
 import time
 from collections.abc import Sequence
-from contextlib import aclosing
+from contextlib import closing
 from pathlib import Path
 
-import httpx
-
-from serving.http.client import Proxies
+from serving.http.budget import Share
+from serving.http.client import Client
 from serving.http.errors import UpstreamError
+from serving.http.headers import Headers, encode_headers
+from serving.http.pool import Pool
 from serving.http.urls import Url
 from serving.pod.agent.logger.records import Record, Source, rfc3339
 from serving.text import decode_text
@@ -34,20 +35,11 @@ def tls_context(ca_file: str, *, skip_verify: bool) -> ssl.SSLContext:
 
 
 class EventSink:
-    def __init__(self, url: Url, source: Source, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, url: Url, source: Source, tls: ssl.SSLContext | None, *, with_status: bool) -> None:
         self._url = url
-        self._target = httpx.URL(str(url), raw_path=url.target)
-        self._client = httpx.AsyncClient(
-            verify=tls or ssl.create_default_context(),
-            # httpx's own reading of no_proxy knows no address ranges, which is how clusters exempt their Services.
-            trust_env=False,
-            proxy=_proxy_to(url),
-            # The logger's workers limit the connections. One is dropped before uvicorn would close it, after 5 s.
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=3),
-            timeout=httpx.Timeout(None, connect=10),
-            follow_redirects=True,
-            max_redirects=10,
-        )
+        self._client = Client(Pool(tls=tls), os.environ)
+        self._route = self._client.route(url)
+        self._with_status = with_status
         attributes = {
             "specversion": "1.0",
             "source": source.uri,
@@ -59,45 +51,41 @@ class EventSink:
         if source.annotations:
             attributes["annotations"] = _compact(source.annotations)
         self._fixed = [(f"ce-{name}".encode(), value.encode()) for name, value in attributes.items()]
-        self._fixed += _credentials(b"authorization", url)
 
-    async def deliver(self, records: Sequence[Record]) -> None:
+    async def deliver(self, records: Sequence[Record], share: Share) -> None:
         for record in records:
-            headers = [
-                *self._fixed,
-                (b"ce-id", record.id.encode()),
-                (b"ce-type", record.type.encode()),
-                (b"ce-time", rfc3339(record.time).encode()),
-                (b"ce-recordedtime", rfc3339(time.time()).encode()),
-                (b"ce-metadata", _compact(record.metadata).encode()),
-            ]
-            if record.content_type:
-                headers.append((b"content-type", record.content_type.encode()))
-            # httpx refuses a value that ends in white space, which a caller may send.
-            trimmed = [(name, value.strip()) for name, value in headers]
-            request = httpx.Request("POST", self._target, headers=trimmed, content=record.payload)
-            async with asyncio.timeout(_DELIVERY_SECONDS):
-                status = await self._send(request)
-            if not httpx.codes.is_success(status):
+            try:
+                async with asyncio.timeout(_DELIVERY_SECONDS):
+                    status = await self._post(self._headers(record), record.payload, share)
+            except (UpstreamError, TimeoutError) as error:
+                raise UpstreamError(f"no answer from {self._url}: {str(error) or 'timed out'}") from None
+            if not 200 <= status < 300:
                 raise UpstreamError(f"{self._url} answered {status}")
 
-    async def _send(self, request: httpx.Request) -> int:
-        try:
-            async with aclosing(await self._client.send(request, stream=True)) as response:
-                async for _ in response.aiter_raw():  # Read so that the connection can be used again, but not held.
-                    pass
-        except httpx.HTTPError as error:
-            raise UpstreamError(f"no answer from {self._url}: {str(error) or type(error).__name__}") from error
-        return response.status_code
+    def _headers(self, record: Record) -> Headers:
+        headers = [
+            *self._fixed,
+            (b"ce-id", record.id.encode()),
+            (b"ce-type", record.type.encode()),
+            (b"ce-time", rfc3339(record.time).encode()),
+            (b"ce-recordedtime", rfc3339(time.time()).encode()),
+            (b"ce-metadata", _compact(record.metadata).encode()),
+        ]
+        if record.status and self._with_status:
+            headers.append((b"ce-status", b"%d" % record.status))
+        if record.content_type:
+            headers.append((b"content-type", record.content_type.encode()))
+        if record.codings:
+            headers.append((b"content-encoding", b", ".join(record.codings)))
+        return headers
 
-
-def _proxy_to(url: Url) -> httpx.Proxy | None:
-    proxy = Proxies(os.environ).to(url.origin)
-    return httpx.Proxy(str(proxy), headers=_credentials(b"proxy-authorization", proxy)) if proxy else None
-
-
-def _credentials(header: bytes, url: Url) -> list[tuple[bytes, bytes]]:
-    return [(header, url.credentials)] if url.credentials else []
+    async def _post(self, headers: Headers, payload: bytes, share: Share) -> int:
+        head = b"%b%bcontent-length: %d\r\n\r\n" % (self._route.opening, encode_headers(headers), len(payload))
+        reply = await self._client.pool.send(self._route.origin, head, payload, share)
+        with closing(await self._client.follow(reply, self._url, headers, payload)) as reply:
+            async for _ in reply:  # Read so that the connection can be used again, but not held.
+                pass
+        return reply.status
 
 
 def _compact(value: object) -> str:

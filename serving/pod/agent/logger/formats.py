@@ -2,9 +2,9 @@
 
 import asyncio
 import base64
-import csv
 import io
 import json
+import re
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
@@ -12,10 +12,14 @@ import msgspec
 
 from serving.http.errors import HttpError
 from serving.http.messages import Handler, Request, Response
-from serving.pod.agent.logger.records import BUDGET_BYTES, Record, Source, rfc3339
+from serving.pod.agent.logger.backlog import BACKLOG_BYTES
+from serving.pod.agent.logger.records import Record, Source, rfc3339
 from serving.pod.agent.options import Options
 
 EXTENSION_HEADER = "x-log-marshal-extension"
+
+COPIES = {"json": 3, "csv": 3, "parquet": 7}
+"""How many times its payloads' size an object takes in memory while it is made and stored."""
 
 _COLUMNS = (
     *("url", "bytes", "contentType", "reqType", "id", "sourceUri", "inferenceService"),
@@ -24,13 +28,15 @@ _COLUMNS = (
 _CONTENT_TYPES = {"json": b"application/json", "csv": b"text/csv", "parquet": b"application/octet-stream"}
 
 Document = dict[str, Any]
+_Row = dict[str, bytes | bool]
 
 
 def document(record: Record, source: Source, options: Options) -> Document:
+    codings = b"+".join(record.codings).decode(errors="replace")
     fields = {
         "url": _url_object(options.log_url),
-        "bytes": base64.b64encode(record.payload).decode(),
-        "contentType": record.content_type,
+        "bytes": record.payload,  # Each format writes it as base64.
+        "contentType": record.content_type + (f"; content-encoding={codings}" if codings else ""),
         "reqType": record.type,
         "id": record.id,
         "sourceUri": _url_object(source.uri),
@@ -44,7 +50,8 @@ def document(record: Record, source: Source, options: Options) -> Document:
         "tlsSkipVerify": options.logger_tls_skip_verify,
         "occurrenceTime": rfc3339(record.time),
     }
-    return {name: value for name, value in fields.items() if value or name == "bytes"}
+    kept: Document = {name: value for name, value in fields.items() if value or name == "bytes"}
+    return kept | {"status": record.status} if options.log_failures else kept
 
 
 def extension_of(format_: str) -> str:
@@ -54,8 +61,9 @@ def extension_of(format_: str) -> str:
 def encode(documents: list[Document], extension: str) -> bytes:
     if extension == "json":
         return msgspec.json.encode(documents[0] if len(documents) == 1 else documents)
-    rows = [{column: _cell(column, each.get(column)) for column in _COLUMNS} for each in documents]
-    return _csv(rows) if extension == "csv" else _parquet(rows)
+    columns = (*_COLUMNS, "status") if any("status" in each for each in documents) else _COLUMNS
+    rows = [{column: _cell(column, each.get(column)) for column in columns} for each in documents]
+    return _csv(columns, rows) if extension == "csv" else _parquet(columns, rows)
 
 
 def marshaller(extension: str) -> Handler:
@@ -64,7 +72,8 @@ def marshaller(extension: str) -> Handler:
     async def handle(request: Request) -> Response:
         if request.method != b"POST":
             raise HttpError(405, "use POST")
-        body = await request.read(2 * BUDGET_BYTES)
+        body = await request.read(BACKLOG_BYTES)
+        await request.share.reserve(COPIES[extension] * len(body), answer=True)
         try:
             content = await asyncio.to_thread(encode, msgspec.json.decode(body, type=list[Document]), extension)
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -93,32 +102,37 @@ def _url_object(url: str) -> Document:
     }
 
 
-def _cell(column: str, value: Any) -> str | bool:
+def _cell(column: str, value: Any) -> bytes | bool:
     if column == "tlsSkipVerify":
         return bool(value)
     if not value:
-        return ""
+        return b""
+    if isinstance(value, bytes):
+        return base64.b64encode(value)
     if column in ("url", "sourceUri"):
         scheme, host, path, query = (value.get(part) or "" for part in ("Scheme", "Host", "Path", "RawQuery"))
-        return str(urlunsplit((scheme, host, quote(path), query, value.get("Fragment") or "")))
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True)
+        value = urlunsplit((scheme, host, quote(path), query, value.get("Fragment") or ""))
+    return (value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True)).encode()
 
 
-def _csv(rows: list[dict[str, str | bool]]) -> bytes:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(row | {"tlsSkipVerify": str(row["tlsSkipVerify"]).lower()} for row in rows)
-    return text.getvalue().encode()
+def _csv(columns: tuple[str, ...], rows: list[_Row]) -> bytes:
+    """The `csv` module would hold each payload twice more, at four bytes for a character."""
+    pieces = [",".join(columns).encode(), b"\n"]
+    for row in rows:
+        for cell in row.values():
+            text = str(cell).lower().encode() if isinstance(cell, bool) else cell
+            pieces += (b'"%b"' % text.replace(b'"', b'""') if re.search(rb'[",\r\n]', text) else text, b",")
+        pieces[-1] = b"\n"
+    return b"".join(pieces)
 
 
-def _parquet(rows: list[dict[str, str | bool]]) -> bytes:
+def _parquet(columns: tuple[str, ...], rows: list[_Row]) -> bytes:
     import pyarrow
     import pyarrow.parquet
 
     schema = pyarrow.schema(
         pyarrow.field(column, pyarrow.bool_() if column == "tlsSkipVerify" else pyarrow.string(), nullable=False)
-        for column in _COLUMNS
+        for column in columns
     )
     content = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema), content)

@@ -4,16 +4,20 @@ import asyncio
 import importlib.util
 import logging
 import ssl
-from collections.abc import AsyncIterable, AsyncIterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from serving.http.messages import Response
+from serving.http.budget import Budget, Share
+from serving.http.codings import decode
+from serving.http.errors import HttpError
 from serving.http.urls import parse_url
+from serving.pod.agent.logger.backlog import BACKLOG_BYTES, Backlog, Capture, Exchange
 from serving.pod.agent.logger.blobs import SCHEMES, BlobSink
 from serving.pod.agent.logger.events import EventSink, tls_context
-from serving.pod.agent.logger.records import BUDGET_BYTES, Backlog, Capture, Exchange, Kind, Record, Source
+from serving.pod.agent.logger.records import Kind, Record, Source
 from serving.pod.agent.options import OptionError, Options, positive
 from serving.redaction import redact
 
@@ -24,30 +28,36 @@ _KINDS: dict[str, tuple[Kind, ...]] = {
     "request": ("request",),
     "response": ("response",),
 }
-# An unfilled batch must not hold so much of the budget that the records to fill it are dropped.
-_LARGEST_BATCH_BYTES = BUDGET_BYTES // 4
+# An unfilled batch must not hold so much of the backlog that the records to fill it are dropped.
+_LARGEST_BATCH_BYTES = BACKLOG_BYTES // 4
 _LARGEST_BATCH = 10_000
 
 
 class Sink(Protocol):
-    async def deliver(self, records: Sequence[Record]) -> None: ...
+    async def deliver(self, records: Sequence[Record], share: Share) -> None:
+        """What it holds besides the records is charged to `share`."""
 
 
 class PayloadLogger:
     """Raises OptionError for flags that it cannot work with."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, budget: Budget) -> None:
         if options.log_mode not in _KINDS:
             raise OptionError(f"--log-mode {options.log_mode[:60]!r}: expected one of {', '.join(_KINDS)}")
-        self.backlog = Backlog()
+        self.backlog = Backlog(budget)
         self.stores_blobs = options.log_url.lower().startswith(SCHEMES)
         self._kinds = _KINDS[options.log_mode]
+        self._logs_failures = options.log_failures
         self._copied = {name.strip().lower().encode(): name.strip() for name in options.metadata_headers}
         self._sink: Sink = _blob_sink(options) if self.stores_blobs else _event_sink(options)
         self._workers = asyncio.Semaphore(positive("workers", options.workers))
         self._batch_size = min(max(options.log_batch_size, 1), _LARGEST_BATCH) if self.stores_blobs else 1
         self._interval = options.log_batch_interval if options.log_batch_interval > 0 else None
         self._filling: asyncio.Timeout | None = None
+        self._next: list[Record] = []
+
+    def logs(self, status: int) -> bool:
+        return status == 200 or self._logs_failures
 
     def begin(self, headers: Sequence[tuple[bytes, bytes]]) -> Exchange:
         return Exchange(self.backlog, headers, self._copied)
@@ -61,6 +71,7 @@ class PayloadLogger:
                 if batch := await self._next_batch():
                     await self._workers.acquire()
                     deliveries.create_task(self._deliver(batch))
+                    del batch
 
     async def flush(self, limit: float) -> None:
         """Deliver what is left, an unfilled batch too, for up to `limit` seconds."""
@@ -75,19 +86,22 @@ class PayloadLogger:
         log.info("Payload records: %s", outcomes)
 
     async def _next_batch(self) -> list[Record]:
-        batch: list[Record] = []
-        size = 0
+        batch, self._next = self._next, []
+        size = sum(len(record.payload) for record in batch)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._interval) as self._filling:
                 while len(batch) < self._batch_size and size < _LARGEST_BATCH_BYTES:
                     batch.append(await self.backlog.records.get())
                     size += len(batch[-1].payload)
         self._filling = None
+        if len(batch) > 1 and size > _LARGEST_BATCH_BYTES:
+            self._next.append(batch.pop())
         return batch
 
     async def _deliver(self, batch: list[Record]) -> None:
         try:
-            await self._sink.deliver(batch)
+            with closing(Share(self.backlog.share.budget)) as share:
+                await self._sink.deliver([await _decoded(record, share) for record in batch], share)
         except Exception as error:  # Each storage SDK has its own tree of errors.
             self.backlog.finish(batch, redact(str(error) or type(error).__name__))
         else:
@@ -96,30 +110,14 @@ class PayloadLogger:
             self._workers.release()
 
 
-def copy_request(body: bytes | AsyncIterable[bytes], capture: Capture) -> bytes | AsyncIterable[bytes]:
-    """The same body, which fills the capture as it is read."""
-    if not isinstance(body, bytes):
-        return _tee(body, capture)
-    capture.add(body)
-    capture.finish()
-    return body
-
-
-def copy_response(response: Response, capture: Capture) -> None:
-    """Have the response fill the capture. A stream that breaks off is logged as far as it got."""
-    if isinstance(response.body, bytes):
-        capture.add(response.body)
-        capture.finish()
-    else:
-        response.body = _tee(response.body, capture)
-        response.add_done_callback(capture.finish)
-
-
-async def _tee(body: AsyncIterable[bytes], capture: Capture) -> AsyncIterator[bytes]:
-    async for chunk in body:
-        capture.add(chunk)
-        yield chunk
-    capture.finish()
+async def _decoded(record: Record, share: Share) -> Record:
+    """A payload that cannot be decoded is logged as it was sent, with its encoding."""
+    if record.codings:
+        with suppress(HttpError):
+            return replace(
+                record, payload=await decode(record.payload, record.codings, share, BACKLOG_BYTES), codings=()
+            )
+    return record
 
 
 def _source(options: Options) -> Source:
@@ -142,7 +140,7 @@ def _event_sink(options: Options) -> EventSink:
         tls = tls_context(options.logger_ca_cert_file, skip_verify=skip_verify) if url.origin.tls else None
     except (ssl.SSLError, ValueError) as error:
         raise OptionError(f"--logger-ca-cert-file {options.logger_ca_cert_file}: no PEM certificate in it") from error
-    return EventSink(url, _source(options), tls)
+    return EventSink(url, _source(options), tls, with_status=options.log_failures)
 
 
 def _blob_sink(options: Options) -> BlobSink:

@@ -1,36 +1,27 @@
-"""What both ends of a connection share: collecting a message's head within a limit, and back-pressure."""
+"""What both ends of a connection share: collecting a message's head, and writing a body."""
 
-import asyncio
 from collections.abc import AsyncIterable
-from typing import cast
 
-from serving.http.messages import Headers
-
-HEAD_LIMIT = 64 * 2**10
-HEADER_COUNT_LIMIT = 256
+from serving.http.budget import Budget
+from serving.http.headers import Headers
+from serving.http.sockets import Socket
 
 # Below this, copying a body next to its head costs less than a vectored write.
-_SMALL = 16 * 2**10
+_JOINED = 16 * 2**10
 
 
-class Connection(asyncio.Protocol):
+class Connection(Socket):
     """The `on_` methods here and in the subclasses are httptools' callbacks."""
 
-    transport: asyncio.Transport
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, budget: Budget) -> None:
+        super().__init__(budget)
         self._headers: Headers = []
         self._length: int | None = None
         self._head_size = 0
         # httptools buffers an unfinished header without telling, so count what it has taken in since it last
         # delivered part of a body or the end of a head.
         self._buffered = 0
-        self._reading = True
-        self._writable: asyncio.Event | None = None
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        self._written = 0
 
     def on_header(self, name: bytes, value: bytes) -> None:
         name = name.lower()
@@ -39,26 +30,9 @@ class Connection(asyncio.Protocol):
         self._head_size += len(name) + len(value)
         self._headers.append((name, value))
 
-    def pause(self) -> None:
-        if self._reading and not self.transport.is_closing():
-            self._reading = False
-            self.transport.pause_reading()
-
-    def want_more(self) -> None:
-        if not self._reading and not self.transport.is_closing():
-            self._reading = True
-            self.transport.resume_reading()
-
-    def pause_writing(self) -> None:
-        self._writable = asyncio.Event()
-
-    def resume_writing(self) -> None:
-        if self._writable:
-            self._writable.set()
-            self._writable = None
-
     def _write(self, head: bytes, body: bytes) -> None:
-        if len(body) < _SMALL:
+        self._written += len(head) + len(body)
+        if len(body) < _JOINED:
             self.transport.write(head + body)
         else:
             self.transport.writelines((head, body))
@@ -72,13 +46,14 @@ class Connection(asyncio.Protocol):
             sent += len(chunk)
             if length is not None and sent > length:
                 break
-            if not chunked:
-                self.transport.write(chunk)
-            elif chunk:
-                self.transport.writelines((b"%x\r\n" % len(chunk), chunk, b"\r\n"))
+            if chunk:
+                pieces = (b"%x\r\n" % len(chunk), chunk, b"\r\n") if chunked else (chunk,)
+                self._written += sum(map(len, pieces))
+                self.transport.writelines(pieces)
+                del pieces, chunk
             if self._writable:
                 await self._writable.wait()
         if length is not None and sent != length:
             raise ValueError(f"a body declared as {length} bytes has another size")
         if chunked and not self.transport.is_closing():
-            self.transport.write(b"0\r\n\r\n")
+            self._write(b"0\r\n\r\n", b"")

@@ -5,17 +5,23 @@ from collections import deque
 
 import httptools
 
-from serving.http.connection import HEAD_LIMIT, HEADER_COUNT_LIMIT, Connection
+from serving.http.budget import Budget, Share, out_of_room
 from serving.http.errors import HttpError
-from serving.http.messages import Request, first
+from serving.http.headers import HEAD_LIMIT, HEADER_COUNT_LIMIT, Headers, first
+from serving.http.http1.connection import Connection
+from serving.http.messages import Request
+from serving.http.state import head_too_large
 
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n"
 _PIPELINE_LIMIT = 16
+# What Python's objects cost, beyond the bytes that they hold.
+_CONNECTION_BYTES, _MESSAGE_BYTES, _HEADER_BYTES = 6 * 2**10, 2**10, 128
 
 
 class RequestReader(Connection):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, budget: Budget) -> None:
+        super().__init__(budget)
+        self._share = Share(budget, _CONNECTION_BYTES)
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
         self._client = ""
         self._target = b""
@@ -30,8 +36,8 @@ class RequestReader(Connection):
         self._upgraded_bytes: bytes | None = None
         """What has arrived in another protocol than HTTP/1."""
 
-    def data_received(self, data: bytes) -> None:
-        if self._opening is not None and not (data := self._sniff(self._opening + data)):
+    def receive(self, data: memoryview) -> None:
+        if self._opening is not None and not (data := memoryview(self._sniff(self._opening + data))):
             return
         while data and self._parser:
             self._buffered += len(data)
@@ -45,12 +51,14 @@ class RequestReader(Connection):
                 cause = error.__context__
                 self._refuse(cause if isinstance(cause, HttpError) else HttpError(400, f"malformed request: {error}"))
             if self._buffered > HEAD_LIMIT:
-                self._refuse(_head_too_large())
+                self._refuse(head_too_large())
+            elif self._buffered or self._share.held != _CONNECTION_BYTES:
+                self._charge_unfinished_head()
             break
         if self._upgraded_bytes is not None:
             self._upgraded_bytes += data
-            if len(self._upgraded_bytes) > HEAD_LIMIT:
-                self.pause()
+            self._share.add(len(data))
+            self.pause()
         if self._arrival and (self._queue or not self._parser):
             self._wake_reader()
 
@@ -63,19 +71,25 @@ class RequestReader(Connection):
         parser, headers, target = self._parser, self._headers, self._target
         assert parser
         if self._head_size + len(target) > HEAD_LIMIT or len(headers) > HEADER_COUNT_LIMIT:
-            raise _head_too_large()
-        request = self._arriving = Request(self, headers, self._length)
-        request.method = parser.get_method()
-        request.target = target if target[0] == 0x2F else _origin_form(request, target)
+            raise head_too_large()
+        if self._queue and self._budget.is_full:
+            raise out_of_room()
+        if self._length is None and (coding := first(headers, b"transfer-encoding")):
+            _check_coding(coding)
+        method = parser.get_method()
+        target = target if target[0] == 0x2F else _origin_form(method, target, headers)
+        share = Share(self._budget, _MESSAGE_BYTES + self._head_size + len(target) + _HEADER_BYTES * len(headers))
+        request = self._arriving = Request(self, headers, self._length, share)
+        self._queue.append(request)
+        request.session = None
+        request.method = method
+        request.target = target
         request.client = self._client
         request.keep_alive = parser.should_keep_alive()
         request.legacy = parser.get_http_version() != "1.1"
         request.upgrade = (first(headers, b"upgrade") or b"") if parser.should_upgrade() else None
-        if self._length is None and (coding := first(headers, b"transfer-encoding")):
-            _check_coding(coding)
         self._headers = []  # Trailers gather here, and are dropped.
         self._buffered = 0
-        self._queue.append(request)
         if len(self._queue) > _PIPELINE_LIMIT:
             self.pause()
 
@@ -94,6 +108,18 @@ class RequestReader(Connection):
         self._target = b""
         self._length = None
         self._head_size = self._buffered = 0
+
+    def _charge_unfinished_head(self) -> None:
+        size = _CONNECTION_BYTES + self._buffered + _HEADER_BYTES * len(self._headers)
+        self._share.add(size - self._share.held)
+        if len(self._headers) > HEADER_COUNT_LIMIT:
+            self._refuse(head_too_large())
+        elif self._buffered > _CONNECTION_BYTES and self._budget.is_full:
+            self._refuse(out_of_room())
+
+    def _drop_queue(self) -> None:
+        while self._queue:
+            self._queue.pop().share.close()
 
     def _sniff(self, opening: bytes) -> bytes:
         if opening.startswith(_HTTP2_PREFACE):
@@ -127,8 +153,9 @@ class RequestReader(Connection):
     def _refuse(self, error: HttpError) -> None:
         """Stop parsing. Earlier requests are still answered, and then the caller is told why."""
         self._parser = None
-        self._buffered = 0
-        self._refusal = error
+        self._headers, self._target, self._buffered = [], b"", 0
+        self._share.release(self._share.held - _CONNECTION_BYTES)
+        self._refusal = error.anew()
         if self._arriving:
             self._arriving.fail(error)
 
@@ -138,22 +165,18 @@ class RequestReader(Connection):
             arrival.set_result(None)
 
 
-def _head_too_large() -> HttpError:
-    return HttpError(431, f"the request's head is over {HEAD_LIMIT} bytes or {HEADER_COUNT_LIMIT} headers")
-
-
 def _check_coding(coding: bytes) -> None:
     if coding.strip().lower() != b"chunked":
         raise HttpError(501, "the only supported Transfer-Encoding is chunked")
 
 
-def _origin_form(request: Request, target: bytes) -> bytes:
+def _origin_form(method: bytes, target: bytes, headers: Headers) -> bytes:
     """The path of a target like `http://host/path`, whose host then overrides the Host header."""
-    if request.method == b"CONNECT":
+    if method == b"CONNECT":
         raise HttpError(405, "this server is not a forward proxy")
     if b"://" not in target:
         return target
     rest = target.partition(b"://")[2]
     host = rest.partition(b"/")[0].partition(b"?")[0]
-    request.headers[:] = [(b"host", host), *(header for header in request.headers if header[0] != b"host")]
+    headers[:] = [(b"host", host), *(header for header in headers if header[0] != b"host")]
     return b"/" + rest[len(host) :].removeprefix(b"/")

@@ -1,72 +1,56 @@
 """The answering half of a server's connection: one task that handles its requests in order."""
 
 import asyncio
-import logging
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from http import HTTPStatus
 from time import monotonic
 
+from serving.http.body import WINDOW
+from serving.http.budget import PATIENCE_SECONDS, Share
 from serving.http.errors import HttpError
-from serving.http.inbound import RequestReader
-from serving.http.messages import Handler, Request, Response, Takeover, encode_headers, first
-
-log = logging.getLogger(__name__)
+from serving.http.headers import encode_headers, first
+from serving.http.http1.inbound import RequestReader
+from serving.http.http2.responder import Http2Responder
+from serving.http.messages import REQUEST_BYTES, Request, Response, Takeover
+from serving.http.relay import Relay
+from serving.http.sockets import has_hung_up
+from serving.http.stall import Stall, stalled
+from serving.http.state import ServerState, as_http_error, log_broken_response
 
 _STATUS_LINES = {status.value: b"HTTP/1.1 %d %b\r\n" % (status, status.phrase.encode()) for status in HTTPStatus}
 
 # Closing a socket with unread data resets it, and the caller may then lose the answer it was sent.
 _LINGER_SECONDS = 5.0
+# A connection this new may have a request on its way, and an HTTP/2 one is not sent away before it has been of use.
+_NEW_SECONDS = 1.0
 
-
-@dataclass(frozen=True, slots=True)
-class Timeouts:
-    """Seconds. Zero means no limit."""
-
-    head: float = 60
-    """For a request's line and headers to arrive."""
-    read: float = 0
-    """For a whole request to arrive."""
-    write: float = 0
-    """From a request's headers to the end of its response."""
-    idle: float = 180
-    """Between requests on one connection."""
-    stall: float = 60
-    """For a caller to take any more of a response."""
-
-
-@dataclass(slots=True)
-class ServerState:
-    """What the connections of one server share."""
-
-    handler: Handler
-    timeouts: Timeouts
-    on_error: Callable[[HttpError], Response]
-    http2: Takeover | None
-    connections: set["Responder"] = field(default_factory=set)
-    closing: bool = False
-    last_request: float = -math.inf
+# A caller that left in the middle of a large upload cannot say so: its FIN waits behind bytes that we do not read. But
+# its kernel answers any data with a reset. Every response starts with these bytes, so they go early, one at a time.
+_EARLY_BYTES = b"HTTP/1.1 "
+_EARLY_SECONDS = (1, 2, 3, 5, 8, 15, 30, 60, 120)
 
 
 class Responder(RequestReader):
     def __init__(self, server: ServerState) -> None:
-        super().__init__()
+        super().__init__(server.budget)
         self._server = server
         self._request: Request | None = None
         self._head_sent = False
         self._continued = False
+        self._sent_early = 0
         self._taken_over = False
+        self._http2: Relay | Http2Responder | None = None
         self._overdue = False
         self._lingering = False
-        self._since = monotonic()
+        self._opened = self._since = monotonic()
         """When the current request, or the wait for one, began."""
         self._head_since: float | None = self._since
-        self._unsent = (0, 0.0)
+        self._unread_since: float | None = None
+        self._upload, self._download = Stall(), Stall()
 
     @property
     def busy(self) -> bool:
-        return bool(self._request or self._queue or self._taken_over or self.transport.get_write_buffer_size())
+        is_new = self._opening is not None and monotonic() - self._opened < _NEW_SECONDS
+        return bool(self._request or self._queue or self._taken_over or self._writable or is_new)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -77,9 +61,10 @@ class Responder(RequestReader):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.connections.discard(self)
+        self._share.close()
         self._overdue = False
         self._parser = self._arriving = None
-        self._queue.clear()
+        self._drop_queue()
         self._task.cancel()
 
     def eof_received(self) -> None:
@@ -93,38 +78,67 @@ class Responder(RequestReader):
             self._continued = True
             expectation = first(request.headers, b"expect") or b""
             if expectation.strip().lower() == b"100-continue" and not self.transport.is_closing():
-                self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                self._write_head(b"HTTP/1.1 100 Continue\r\n\r\n", b"")
+        self._unread_since = None
         super().want_more()
 
     def abort(self) -> None:
+        self._overdue = False
         self._task.cancel()
         self.transport.abort()
 
     def check_deadlines(self, now: float) -> None:
-        """The server calls this a few times a second, which is far cheaper than timers for every request."""
-        if self._taken_over:
+        transport, timeouts, waited = self.transport, self._server.timeouts, now - self._since
+        if not (transport.is_closing() or transport.is_reading()) and self._has_left(now):
+            self.abort()
+        elif self._http2:
+            if self._server.closing and now - self._opened > _NEW_SECONDS:
+                self._http2.go_away()
+            self._http2.check_deadlines(now)
+        elif self._taken_over:
             return
-        timeouts, waited = self._server.timeouts, now - self._since
-        if self._stalled(now) or (self._lingering and waited > _LINGER_SECONDS):
+        elif self._is_not_reading(now) or (self._lingering and waited > _LINGER_SECONDS):
             self.abort()
         elif self._request:
-            if self._arriving is self._request and self._parser and 0 < timeouts.read < waited:
-                self._refuse(HttpError(408, f"the request did not arrive within {timeouts.read:g} s"))
-            elif 0 < timeouts.write < waited and not self._overdue:
-                self._overdue = True
-                self._task.cancel()
+            self._check_request(self._request, now)
+        elif self._budget.is_full and waited > PATIENCE_SECONDS:
+            transport.close()
         elif self._buffered or self._head_since is not None:
             self._head_since = self._head_since or now
             if 0 < timeouts.head < now - self._head_since:
-                self.transport.close()
+                transport.close()
         elif 0 < timeouts.idle < waited:
-            self.transport.close()
+            transport.close()
 
-    def _stalled(self, now: float) -> bool:
+    def _check_request(self, request: Request, now: float) -> None:
+        timeouts, waited = self._server.timeouts, now - self._since
+        arriving = self._arriving is request and self._parser is not None
+        received = request.received if arriving and request.is_awaited else None
+        if self._upload.is_over(now, received, REQUEST_BYTES, timeouts.stall, self._budget):
+            self._refuse(stalled())
+        elif arriving and 0 < timeouts.read < waited:
+            self._refuse(self._server.incomplete())
+        elif 0 < timeouts.write < waited and not self._overdue:
+            self._overdue = True
+            self._task.cancel()
+
+    def _is_not_reading(self, now: float) -> bool:
         unsent = self.transport.get_write_buffer_size()
-        if not unsent or unsent != self._unsent[0]:
-            self._unsent = (unsent, now)
-        return 0 < self._server.timeouts.stall < now - self._unsent[1]
+        taken = self._written - unsent if unsent else None
+        held = self._request.share.held if self._request else unsent
+        return self._download.is_over(now, taken, held, self._server.timeouts.stall, self._budget)
+
+    def _has_left(self, now: float) -> bool:
+        """Whether a caller that is being held back has hung up."""
+        request = self._request
+        if request and self._arriving is request and not (self._head_sent or self._taken_over):
+            self._unread_since = self._unread_since or now
+            sent = self._sent_early
+            if sent < len(_EARLY_BYTES) and now - self._unread_since >= _EARLY_SECONDS[sent]:
+                self._sent_early += 1
+                self._write(_EARLY_BYTES[sent : sent + 1], b"")
+        # What a tunnel's caller sent before it closed is still to be passed on.
+        return self.transport.is_closing() or has_hung_up(self.transport, only_reset=self._taken_over)
 
     async def _serve(self) -> None:
         try:
@@ -133,7 +147,7 @@ class Responder(RequestReader):
             self._end()
         except Exception as error:
             # The head is out, so a broken connection is the only way left to say that the body is not whole.
-            log.warning("A response broke off: %s", error, exc_info=not isinstance(error, HttpError))
+            log_broken_response(error)
             self._end()
         else:
             self._linger()
@@ -148,13 +162,14 @@ class Responder(RequestReader):
                 await self._arrival
                 continue
             request = self._request = queue.popleft()
+            request.share.add(REQUEST_BYTES)
             server.last_request = self._since = monotonic()
             self._head_sent = self._continued = False
             self._head_since = None
             try:
                 response = await server.handler(request)
             except (Exception, asyncio.CancelledError) as error:
-                response = server.on_error(self._as_http_error(error))
+                response = server.error_response(self._as_http_error(error))
             try:
                 keep = self._send(request, response)
                 if self._writable or type(response.body) is not bytes or response.takeover:
@@ -165,23 +180,21 @@ class Responder(RequestReader):
             if not (keep and request.complete):
                 return
             # Let go of the payloads: an idle connection must not hold them.
+            request.share.close()
             self._request = None
             del request, response
             self._since = monotonic()
         await self._leave_http1()
 
-    def _as_http_error(self, error: BaseException) -> HttpError:
-        if isinstance(error, HttpError):
-            return error
-        if isinstance(error, asyncio.CancelledError):
-            if not self._overdue:
-                raise error
-            self._task.uncancel()
-            assert self._request
-            self._request.keep_alive = False
-            return HttpError(504, f"no answer was ready within {self._server.timeouts.write:g} s")
-        log.error("A handler failed", exc_info=error)
-        return HttpError(500, "internal error; the server's log has the details")
+    def _as_http_error(self, error: Exception | asyncio.CancelledError) -> HttpError:
+        if isinstance(error, Exception):
+            return as_http_error(error)
+        if not self._overdue:
+            raise asyncio.CancelledError
+        self._task.uncancel()
+        assert self._request
+        self._request.keep_alive = False
+        return self._server.too_late()
 
     def _send(self, request: Request, response: Response) -> bool:
         """Write the head, and the body unless it streams. Returns whether the connection can be used again."""
@@ -208,9 +221,13 @@ class Responder(RequestReader):
 
         line = _STATUS_LINES.get(status) or b"HTTP/1.1 %d \r\n" % status
         head = b"%b%b%b\r\n" % (line, encode_headers(response.headers), framing)
-        self._write(head, b"" if request.method == b"HEAD" else body)
+        self._write_head(head, b"" if request.method == b"HEAD" else body)
         self._head_sent = True
         return keep
+
+    def _write_head(self, head: bytes, body: bytes) -> None:
+        self._write(head[self._sent_early :], body)
+        self._sent_early = 0
 
     async def _finish(self, request: Request, response: Response) -> bool:
         if response.takeover:
@@ -224,13 +241,18 @@ class Responder(RequestReader):
         return True
 
     async def _leave_http1(self) -> None:
-        if self._upgraded_bytes is not None and self._server.http2:
+        if self._refusal:
+            request = Request(self, [], None, Share(self._budget))
+            request.method, request.keep_alive, request.legacy = b"GET", False, False
+            self._send(request, self._server.error_response(self._refusal))
+        elif self._upgraded_bytes is not None:
             self._server.last_request = monotonic()
-            await self._hand_over(self._server.http2)
-            return
-        request = Request(self, [], None)
-        request.method, request.keep_alive, request.legacy = b"GET", False, False
-        self._send(request, self._server.on_error(self._refusal or HttpError(505, "this server speaks HTTP/1.1 only")))
+            await self._hand_over(self._serve_http2)
+
+    async def _serve_http2(self, transport: asyncio.Transport, received: bytes) -> None:
+        server = self._server
+        self._http2 = (server.relay and await server.relay()) or Http2Responder(server, self._client)
+        await self._http2.run(transport, received)
 
     async def _hand_over(self, takeover: Takeover) -> None:
         self._taken_over = True
@@ -239,11 +261,19 @@ class Responder(RequestReader):
             await takeover(self.transport, self._upgraded_bytes or b"")
         finally:
             self._server.connections.discard(self)
-            self.transport.close()
+            self._share.close()
+            self._http2 = None
+            self.transport.abort()
+
+    def _release(self) -> None:
+        if self._request:
+            self._request.share.close()
+        self._request = self._parser = self._upgraded_bytes = self._arriving = None
+        self._drop_queue()
 
     def _end(self) -> None:
-        self._request = None
-        if self._overdue:
+        self._release()
+        if self._overdue or self.transport.get_write_buffer_size() > WINDOW:
             self.transport.abort()
         else:
             self.transport.close()
@@ -251,8 +281,7 @@ class Responder(RequestReader):
     def _linger(self) -> None:
         """Close, after letting a caller that may still be sending read its answer."""
         sending = self._arriving or self._refusal or self._queue
-        self._request = self._parser = self._upgraded_bytes = self._arriving = None
-        self._queue.clear()
+        self._release()
         if sending and not self.transport.is_closing():
             self._lingering, self._since = True, monotonic()
             self.transport.write_eof()

@@ -1,0 +1,42 @@
+"""gRPC's conventions on top of HTTP/2: a call always has the status 200, and tells its outcome in trailers."""
+
+from urllib.parse import quote
+
+from serving.http.errors import HttpError
+from serving.http.headers import Headers, first
+from serving.http.messages import Request, Response
+
+_CONTENT_TYPE = b"application/grpc"
+_PRINTABLE = bytes(range(0x20, 0x7F)).replace(b"%", b"")
+
+# The HTTP status that google.rpc.Code gives for each of gRPC's codes, from OK to UNAUTHENTICATED.
+_HTTP_STATUSES = (200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401)
+_CODES = {400: 3, 401: 16, 403: 7, 404: 12, 408: 4, 413: 8, 429: 8, 431: 8, 501: 12, 502: 14, 503: 14, 504: 4}
+_INTERNAL = 13
+
+
+def is_call(request: Request) -> bool:
+    """gRPC-Web is not: it has its trailers in the body."""
+    if not request.session:
+        return False
+    content_type = first(request.headers, b"content-type") or b""
+    return content_type.partition(b"+")[0].partition(b";")[0] == _CONTENT_TYPE
+
+
+def error_trailers(error: HttpError) -> Headers:
+    code = _CODES.get(error.status, _INTERNAL)
+    return [(b"grpc-status", b"%d" % code), (b"grpc-message", quote(str(error), _PRINTABLE).encode())]
+
+
+def error_response(error: HttpError) -> Response:
+    return Response(200, [(b"content-type", _CONTENT_TYPE), *error_trailers(error)])
+
+
+def http_status(response: Response) -> int | None:
+    """What a call's outcome would be in HTTP, or None if it has none yet. Any other response has its own."""
+    if response.status != 200 or not (first(response.headers, b"content-type") or b"").startswith(_CONTENT_TYPE):
+        return response.status
+    code = first(response.trailers, b"grpc-status") or first(response.headers, b"grpc-status")
+    if code is None:
+        return None
+    return _HTTP_STATUSES[int(code)] if code.isdigit() and len(code) < 3 and int(code) < len(_HTTP_STATUSES) else 500

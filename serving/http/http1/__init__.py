@@ -1,0 +1,1 @@
+"""HTTP/1.1, on httptools: the two ends of a connection."""

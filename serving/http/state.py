@@ -1,0 +1,87 @@
+"""What a server's connections have in common, in either version of HTTP: their settings, and how errors are told."""
+
+import json
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from serving.http.budget import Budget
+from serving.http.errors import HttpError, Unavailable
+from serving.http.headers import HEAD_LIMIT, HEADER_COUNT_LIMIT, JSON
+from serving.http.messages import Handler, Response
+from serving.http.relay import Relay
+
+log = logging.getLogger(__name__)
+
+_RETRY_AFTER = (b"retry-after", b"5")
+
+
+@dataclass(frozen=True, slots=True)
+class Timeouts:
+    """Seconds. Zero means no limit."""
+
+    head: float = 60
+    """For a request's line and headers to arrive."""
+    read: float = 0
+    """For a whole request to arrive."""
+    write: float = 0
+    """From a request's headers to the end of its response."""
+    idle: float = 180
+    """Between requests on one connection."""
+    stall: float = 60
+    """For a caller to send any more of its request, or to take any more of the response."""
+
+
+class Caller(Protocol):
+    """A connection that a server has accepted."""
+
+    @property
+    def busy(self) -> bool: ...
+
+    def check_deadlines(self, now: float) -> None:
+        """The server calls this a few times a second, which is far cheaper than timers for every request."""
+
+    def abort(self) -> None: ...
+
+
+@dataclass(slots=True)
+class ServerState:
+    handler: Handler
+    budget: Budget
+    timeouts: Timeouts
+    error_body: Callable[[str], bytes]
+    relay: Callable[[], Awaitable[Relay | None]] | None
+    connections: set[Caller] = field(default_factory=set)
+    closing: bool = False
+    last_request: float = -math.inf
+
+    def error_response(self, error: HttpError) -> Response:
+        headers = (*JSON, _RETRY_AFTER) if isinstance(error, Unavailable) else JSON
+        return Response(error.status, headers, self.error_body(str(error)))
+
+    def too_late(self) -> HttpError:
+        return HttpError(504, f"no answer was ready within {self.timeouts.write:g} s")
+
+    def incomplete(self) -> HttpError:
+        return HttpError(408, f"the request did not arrive within {self.timeouts.read:g} s")
+
+
+def plain_error_body(message: str) -> bytes:
+    return json.dumps({"error": message}).encode()
+
+
+def as_http_error(error: Exception) -> HttpError:
+    if isinstance(error, HttpError):
+        return error
+    log.error("A handler failed", exc_info=error)
+    return HttpError(500, "internal error; the server's log has the details")
+
+
+def log_broken_response(error: Exception) -> None:
+    log.warning("A response broke off: %s", error, exc_info=not isinstance(error, HttpError))
+
+
+def head_too_large() -> HttpError:
+    return HttpError(431, f"the request's head is over {HEAD_LIMIT} bytes or {HEADER_COUNT_LIMIT} headers")

@@ -1,0 +1,74 @@
+"""Copying a request and its response as they pass."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+
+from serving.http import grpc
+from serving.http.errors import HttpError
+from serving.http.headers import JSON
+from serving.http.messages import Body, Request, Response
+from serving.http.state import plain_error_body
+from serving.pod.agent.logger.backlog import Capture, Exchange
+from serving.pod.agent.logger.logger import PayloadLogger
+
+
+async def serve_and_copy(
+    logger: PayloadLogger, request: Request, body: Body, serve: Callable[[Request, Body], Awaitable[Response]]
+) -> Response:
+    exchange = logger.begin(request.headers)
+    asked = logger.capture(exchange, "request", request.headers)
+
+    def end_request() -> None:
+        """The upload may outlast the head of the response, but not its end. A gRPC caller need never end its stream."""
+        if asked and grpc.is_call(request):
+            asked.finish()
+        elif asked:
+            asked.discard()
+
+    try:
+        response = await serve(request, copy_request(body, asked) if asked else body)
+    except BaseException as error:
+        end_request()
+        if isinstance(error, HttpError):
+            _copy_response(logger, exchange, Response(error.status, JSON, plain_error_body(str(error))))
+        raise
+    if not isinstance(body, bytes):
+        response.add_done_callback(end_request)
+    _copy_response(logger, exchange, response)
+    return response
+
+
+def copy_request(body: Body, capture: Capture) -> Body:
+    """The same body, which fills the capture as it is read."""
+    if not isinstance(body, bytes):
+        return _tee(body, capture, capture.finish)
+    capture.add(body)
+    capture.finish()
+    return body
+
+
+def _copy_response(logger: PayloadLogger, exchange: Exchange, response: Response) -> None:
+    """A stream that breaks off is logged as far as it got."""
+    if not logger.logs(response.status) or not (capture := logger.capture(exchange, "response", response.headers)):
+        return
+    ending = Response(response.status, response.headers, trailers=response.trailers)
+
+    def finish() -> None:
+        if logger.logs(status := grpc.http_status(ending) or ending.status):
+            capture.finish(status)
+        else:
+            capture.forget()
+
+    if isinstance(response.body, bytes):
+        capture.add(response.body)
+        finish()
+    else:
+        response.body = _tee(response.body, capture, finish)
+        response.add_done_callback(finish)
+
+
+async def _tee(body: AsyncIterable[bytes], capture: Capture, finish: Callable[[], None]) -> AsyncIterator[bytes]:
+    async for chunk in body:
+        capture.add(chunk)
+        yield chunk
+        del chunk
+    finish()
