@@ -71,13 +71,7 @@ async def manager_cluster(contender: Contender, installation: Installation) -> A
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         plane, audit = ControlPlane(folder, CLUSTER.fetch(), free_port()), AuditLog(folder, "manager")
-        # The disk's speed is not what is being measured.
-        etcd = stack.enter_context(Program("etcd", [*plane.etcd(), "--unsafe-no-fsync"], folder))
-        etcd.wait_listening(plane.etcd_port)
-        server = stack.enter_context(Program("the API server", plane.api_server() + audit.api_server_flags(), folder))
-        server.wait_listening(plane.port)
-        client = await stack.enter_async_context(await Client.connect(plane.kubeconfig("admin"), field_manager="user"))
-        await until("the API server to be ready", lambda: client.transport.send("GET", "/readyz"))
+        server, client = await start_api_server(stack, plane, *audit.api_server_flags())
         await _install_api(client, installation)
 
         webhook_port, probe_port = free_port(), free_port()
@@ -87,6 +81,18 @@ async def manager_cluster(contender: Contender, installation: Installation) -> A
         await until(f"{contender.name}'s webhooks to be called", lambda: _is_defaulting(client))
         await _apply(client, installation.runtimes)
         yield ManagerCluster(client, server, manager, audit, probe_port)
+
+
+async def start_api_server(stack: AsyncExitStack, plane: ControlPlane, *flags: str) -> tuple[Program, Client]:
+    folder = plane.folder
+    # The disk's speed is not what is being measured.
+    etcd = stack.enter_context(Program("etcd", [*plane.etcd(), "--unsafe-no-fsync"], folder))
+    etcd.wait_listening(plane.etcd_port)
+    server = stack.enter_context(Program("the API server", [*plane.api_server(), *flags], folder))
+    server.wait_listening(plane.port)
+    client = await stack.enter_async_context(await Client.connect(plane.kubeconfig("admin"), field_manager="user"))
+    await until("the API server to be ready", lambda: client.transport.send("GET", "/readyz"))
+    return server, client
 
 
 def _manager(contender: Contender, plane: ControlPlane, webhook_port: int, probe_port: int) -> Program:

@@ -79,6 +79,11 @@ class Program:
         self.check_running()
         return memory_mib(self._process.pid)
 
+    def peak_mib(self) -> float:
+        """The most that its first process has ever had resident."""
+        self.check_running()
+        return int(Path(f"/proc/{self._process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
 
 def cpu_seconds(pid: int) -> float:
     """User and system time so far, of a process and its descendants."""

@@ -1,6 +1,7 @@
 """The four types of node."""
 
 import asyncio
+import io
 import random
 from collections.abc import Sequence as Items
 from itertools import accumulate
@@ -16,9 +17,11 @@ from graph.conditions.jobs import Conditions
 from graph.conditions.values import NULL, OBJECT, json_kind
 from graph.router.blame import InputError
 from graph.router.results import JSON_TYPE, Call, Result, RoutingError, Runner, error_body, failure
+from serving.http.budget import Share
 
 # KServe's clients compare this literally.
 NO_ROUTE = "None of the routes matched with the switch condition"
+_JOINED_AT_ONCE = 8 * 2**20
 
 
 class Step(NamedTuple):
@@ -58,29 +61,39 @@ class Sequence:
             try:
                 if step.selection:
                     failed = answer if answer and not answer.ok else None
-                    if (selected := await self._select(step, whole, bool(failed))) is None:
+                    if (selected := await self._select(step, whole, bool(failed), call.share)) is None:
                         if failed:
                             return failed  # Its own failure says more than the lack of a field.
                         raise RoutingError(f"{step.label} has a data path that finds nothing")
                     data = selected
-                previous = await step.runner.run(call, data, last and step is final)
+                    del selected, failed
+                result = await step.runner.run(call, data, last and step is final)
             except InputError as error:
                 part = "" if data is whole else f"what {step.label} takes from "
                 raise error.in_answer_of(before, answer, part) if answer else error.in_input(part) from None
+            if previous or step.selection:
+                call.share.release((len(previous.body) if previous else 0) + (len(data) if step.selection else 0))
+            previous = result
+            del answer, data, whole
             if step.hard and not previous.ok:
                 break
             before = step.label
         assert previous
         return previous
 
-    async def _select(self, step: Step, body: bytes, is_failure: bool) -> bytes | None:
+    async def _select(self, step: Step, body: bytes, is_failure: bool, share: Share) -> bytes | None:
         assert step.selection
+        await share.reserve(len(body), answer=True)
         try:
-            return await self._evaluator.run(step.selection, body)
+            selected = await self._evaluator.run(step.selection, body)
         except Unreadable as error:
             if is_failure and isinstance(error, NotJson):
                 return None
             raise InputError(f"the data of {step.label}", error) from None
+        finally:
+            share.release(len(body))
+        share.add(len(selected or b""))
+        return selected
 
 
 class Splitter:
@@ -125,6 +138,7 @@ class Ensemble:
         loop = asyncio.get_running_loop()
         tasks = [loop.create_task(step.runner.run(call, body, False)) for step in self._steps]
         parts = self._template.copy()
+        result: Result | None
         try:
             for index, step in enumerate(self._steps):
                 result, slot = await tasks[index], self._slots[index]
@@ -147,4 +161,17 @@ class Ensemble:
             # No task may stay in this frame: its error's traceback leads back here, and the cycle would hold the body.
             while tasks:
                 tasks.pop().cancel()
-        return Result(200, b"".join(parts), JSON_TYPE)
+        if call.share.held <= _JOINED_AT_ONCE:
+            return Result(200, b"".join(parts), JSON_TYPE)
+        result = None
+        return Result(200, await _join_in_place(parts, call.share), JSON_TYPE)
+
+
+async def _join_in_place(parts: list[bytes], share: Share) -> bytes:
+    """Each part is dropped as it is copied, so only one is ever there twice."""
+    await share.reserve(largest := max(map(len, parts)), answer=True)
+    whole = io.BytesIO()
+    while parts:
+        whole.write(parts.pop(0))
+    share.release(largest)
+    return whole.getvalue()

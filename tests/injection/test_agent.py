@@ -34,6 +34,12 @@ def test_the_loggers_arguments():
     ]
 
 
+def test_logging_failures_is_no_flag_that_kserves_agent_would_refuse():
+    plain, asked = (agent(model_pod(internal=LOGGER | more)) for more in ({}, {"logger-failures": "true"}))
+    assert asked["args"] == plain["args"]
+    assert environment_of(asked) == environment_of(plain) | {"SALVER_LOG_FAILURES": "true"}
+
+
 def test_a_logged_annotation_may_hold_a_comma():
     pod = model_pod(internal=LOGGER | {"logger-metadata-annotations": "a,absent,b"}, annotations={"a": "1,2", "b": "3"})
     assert next(csv.reader([flag(agent(pod), "--metadata-annotations")])) == ["a=1,2", "b=3"]

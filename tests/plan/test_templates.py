@@ -18,6 +18,13 @@ def test_salvers_settings_restart_nothing():
     assert world.get("Deployment", "iris-predictor") == before
 
 
+def test_logging_failures_changes_only_the_pods_that_have_a_logger():
+    asked, key = {"salver.dev/log-failures": "true"}, "internal.serving.kserve.io/logger-failures"
+    world = World().apply(service(annotations=asked, predictor={"logger": {"mode": "all"}}, transformer=custom()))
+    templates = [world.get("Deployment", f"iris-{name}")["spec"]["template"] for name in ("predictor", "transformer")]
+    assert [template["metadata"].get("annotations", {}).get(key) for template in templates] == ["true", None]
+
+
 def test_a_correction_waits_for_a_change_that_restarts_the_pods_anyway():
     world = World(service={"serviceClusterIPNone": True}).apply(service(transformer=custom()))
     args = as_kserve_left_it(world, "iris-transformer")["args"]

@@ -51,6 +51,8 @@ def inject_agent(pod: Manifest, inputs: Inputs) -> None:
         agent["args"] += logger_arguments(pod, inputs.namespace, logger)
     _proxy_requests(agent, spec["containers"])
 
+    if logger and annotations.get(f"{_LOGGER_ANNOTATION}-failures") == "true":
+        set_env(agent, {"SALVER_LOG_FAILURES": "true"})
     if logger and logger.ca_bundle:
         volume = {"name": "agent-ca-bundle", "configMap": {"name": logger.ca_bundle, "optional": True}}
         mount(spec, agent, volume, "/etc/tls/logger", read_only=True)
