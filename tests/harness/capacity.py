@@ -2,17 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-import pytest
-
 from tests.harness.kube import load_yaml
 from tests.harness.manager import sklearn_service
 from tests.harness.waiting import wait_for
-
-
-@pytest.fixture
-def site(shared, manager, kube):
-    """It needs `shared`, for the real CRDs of those systems."""
-    return Site(manager, kube.namespace)
 
 
 def single_node(name="llm", **metadata):

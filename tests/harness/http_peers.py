@@ -64,8 +64,8 @@ class Peers:
         writer.write(sent)
         return reader, writer
 
-    async def client(self, port):
-        options = {"base_url": f"http://127.0.0.1:{port}", "timeout": 60, "trust_env": False, "verify": False}
+    async def client(self, port, **options):
+        options |= {"base_url": f"http://127.0.0.1:{port}", "timeout": 60, "trust_env": False, "verify": False}
         return await self.stack.enter_async_context(httpx.AsyncClient(**options))
 
 

@@ -5,10 +5,9 @@ import random
 import socket
 
 import grpc
-import httpx
 import pytest
 from h2.connection import H2Connection
-from hyperframe.frame import DataFrame, GoAwayFrame, HeadersFrame, SettingsFrame
+from hyperframe.frame import DataFrame, GoAwayFrame, HeadersFrame, RstStreamFrame, SettingsFrame
 
 from serving.http.budget import Budget
 from serving.http.chain import Chain
@@ -25,6 +24,7 @@ from serving.http.urls import Origin
 from tests.harness.http_peers import echo, on_uvloop
 from tests.harness.waiting import eventually
 
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 LARGE = random.Random(0).randbytes(3_000_000)
 both_ways = pytest.mark.parametrize("relayed", [False, True], ids=["call by call", "relayed"])
 
@@ -87,13 +87,6 @@ async def channel_to(peers, *proxies):
     target = "ipv4:" + ",".join(f"127.0.0.1:{proxy.port}" for proxy in proxies)
     options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
     return await peers.stack.enter_async_context(grpc.aio.insecure_channel(target, options))
-
-
-async def http2_client(peers, port):
-    client = httpx.AsyncClient(
-        base_url=f"http://127.0.0.1:{port}", http1=False, http2=True, trust_env=False, verify=False
-    )
-    return await peers.stack.enter_async_context(client)
 
 
 @both_ways
@@ -215,7 +208,7 @@ async def test_a_relays_goaway_goes_between_frames_and_outside_header_blocks(pee
         return relays[0]
 
     port = await peers.serve(echo, relay=relay)
-    reader, _ = await peers.connect(port, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+    reader, _ = await peers.connect(port, PREFACE)
     received = await reader.readexactly(len(before) - 2)
     relays[0].go_away()
     leaving.set()
@@ -223,9 +216,40 @@ async def test_a_relays_goaway_goes_between_frames_and_outside_header_blocks(pee
     assert received + await reader.readexactly(len(expected) - len(received)) == expected
 
 
+@pytest.mark.parametrize("piece", [1, 4, 1000])
+@on_uvloop
+async def test_a_relay_is_in_use_until_the_last_byte_of_its_last_call(peers, piece):
+    async def send(writer, reader, data):
+        for start in range(0, len(data), piece):
+            writer.write(part := data[start : start + piece])
+            assert await reader.readexactly(len(part)) == part
+
+    async def server(*streams):
+        accepted.set_result(streams)
+        await asyncio.Future()
+
+    async def relay():
+        return Relay(await Pool().open(origin, budget), budget, uses.append)
+
+    accepted, budget, uses = asyncio.Future(), Budget(), []
+    origin = Origin("127.0.0.1", await peers.scripted(server))
+    callers_reader, callers_writer = await peers.connect(await peers.serve(echo, relay=relay), PREFACE)
+    servers_reader, servers_writer = await accepted
+    await servers_reader.readexactly(len(PREFACE))
+
+    calls = [HeadersFrame(stream, b"head", flags=["END_HEADERS"]) for stream in (1, 3)]
+    await send(callers_writer, servers_reader, frames(SettingsFrame(0), *calls, RstStreamFrame(3)))
+    ending = HeadersFrame(1, b"end", flags=["END_HEADERS", "END_STREAM"])
+    answer = frames(SettingsFrame(0), DataFrame(1, frames(RstStreamFrame(1))), ending)
+    await send(servers_writer, callers_reader, answer[:-1])
+    assert uses == [True]
+    await send(servers_writer, callers_reader, answer[-1:])
+    assert uses == [True, False]
+
+
 @on_uvloop
 async def test_plain_http2_passes_through(peers):
-    client = await http2_client(peers, (await Proxy().start(peers, await peers.serve(echo))).port)
+    client = await peers.client((await Proxy().start(peers, await peers.serve(echo))).port, http1=False, http2=True)
     assert [(await client.post("/", content=body)).content for body in (b"", b"small", LARGE)] == [b"", b"small", LARGE]
     assert (await client.head("/")).status_code == 200
 

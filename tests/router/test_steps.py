@@ -1,8 +1,11 @@
 """How a step's service is called: headers, redirects, time limits, retries, streams and cancellation."""
 
 import asyncio
+import gzip
 import socket
+import zlib
 
+import grpc
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -253,3 +256,44 @@ async def test_server_timing_shows_the_path_taken(peers, wanted):
     entries = [entry.split(";dur=") for entry in response.headers.get_list("server-timing", split_commas=True)]
     assert [name for name, _ in entries] == (["root.pick", "pick.b___", "root.1"] if wanted else [])
     assert all(float(milliseconds) >= 0 for _, milliseconds in entries)
+
+
+@on_uvloop
+async def test_conditions_and_steps_read_bodies_by_their_encoding(peers):
+    async def compressed(body, _):
+        return Response(200, [(b"content-encoding", b"deflate")], zlib.compress(b'{"was":%b}' % body))
+
+    models = Models()
+    models.handlers["compressed"] = compressed
+    spec = only(step("compressed"), step("wrap/then", data="$response", condition="was.a"))
+    router = await start_router(peers, spec, models, environment={"PROPAGATE_HEADERS": ".*"})
+    response = await router.post("/", content=gzip.compress(b'{"a":1}'), headers={"content-encoding": "gzip"})
+    assert response.json() == {"then": {"was": {"a": 1}}}
+    assert not [name for request in models.requests for name, _ in request.headers if name == b"content-encoding"]
+
+
+UNREADABLE = {
+    "an unknown coding": ("br", b"{}", 415, "'br' is not supported"),
+    "no gzip": ("gzip", b"\x1f\x8b{}", 400, "not valid gzip"),
+    "too large once decoded": ("gzip", gzip.compress(bytes(2000)), 413, "1000 bytes"),
+}
+
+
+@pytest.mark.parametrize(("coding", "body", "status", "cause"), UNREADABLE.values(), ids=list(UNREADABLE))
+@on_uvloop
+async def test_a_request_that_cannot_be_decoded_reaches_no_step(peers, coding, body, status, cause):
+    router = await start_router(peers, only(step("echo")), models := Models(), options={"max_body_bytes": 1000})
+    response = await router.post("/", content=body, headers={"content-encoding": coding})
+    assert (response.status_code, models.requests) == (status, [])
+    assert cause in response.json()["cause"]
+
+
+@on_uvloop
+async def test_a_graph_takes_http2_but_not_grpc(peers):
+    port = (await start_router(peers, only(step("wrap/a")))).base_url.port
+    response = await (await peers.client(port, http1=False, http2=True)).post("/", json=1)
+    assert (response.http_version, response.json()) == ("HTTP/2", {"a": 1})
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        call = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")(b"")
+        assert await call.code() == grpc.StatusCode.UNIMPLEMENTED
+        assert await call.details() == "a graph takes HTTP requests, not gRPC calls"

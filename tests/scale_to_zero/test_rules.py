@@ -1,5 +1,4 @@
 import pytest
-from serving.scale_to_zero.activator.streams import Streams
 
 from serving.scale_to_zero.actions import Action, next_action
 from serving.scale_to_zero.policies import authorization_obstacle, mtls_obstacle, network_obstacle
@@ -82,25 +81,3 @@ MTLS = {
 @pytest.mark.parametrize(("policies", "stands"), MTLS.values(), ids=list(MTLS))
 def test_peer_authentication(policies, stands):
     assert bool(mtls_obstacle(policies, "team", LABELS)) == stands
-
-
-def frame(type_, flags, stream, payload=b""):
-    return len(payload).to_bytes(3) + bytes([type_, flags]) + stream.to_bytes(4) + payload
-
-
-@pytest.mark.parametrize("piece", [1, 4, 1000])
-def test_http2_calls_are_counted_however_the_frames_are_cut(piece):
-    events = []
-    streams = Streams(lambda: events.append("opened"), lambda: events.append("closed"))
-
-    def send(direction, data):
-        for start in range(0, len(data), piece):
-            direction(data[start : start + piece])
-
-    send(streams.from_client, bytes(24) + frame(4, 0, 0) + frame(1, 4, 1, b"head") + frame(1, 5, 3, b"head"))
-    send(streams.from_client, frame(3, 0, 3, bytes(4)))
-    send(streams.from_server, frame(4, 1, 0) + frame(0, 0, 1, frame(3, 0, 1)) + frame(1, 5, 1, b"end")[:-1])
-    assert events == ["opened"]
-    send(streams.from_server, b"d")
-    assert events == ["opened", "closed"]
-    assert streams.goaway_frame() == frame(7, 0, 0, (3).to_bytes(4) + bytes(4))
