@@ -63,6 +63,8 @@ def _fetch(uri: str, folder: Folder, *, in_parts: bool) -> None:
     scheme, _, rest = uri.partition("://")
     bucket, _, path = rest.partition("/")
     match scheme:
+        case "s3" | "gs" if not bucket:
+            raise DownloadError("the URI names no bucket")
         case "s3":
             from serving.storage.stores.s3 import S3Bucket
 

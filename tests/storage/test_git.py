@@ -85,5 +85,12 @@ def test_failures_say_why(fetch, server, variables):
         fetch(f"{url}/model.git")
 
 
+def test_a_silent_server_times_out(fetch, file_server, monkeypatch):
+    monkeypatch.setattr("serving.storage.stores.git.READ_SECONDS", 0.01)
+    file_server.hold(file_server.put("model.git/info/refs?service=git-upload-pack", b""))
+    with pytest.raises(DownloadError, match=r"^timed out$"):
+        fetch(f"{file_server.url}/model.git")
+
+
 def test_only_the_end_of_the_path_makes_a_repository(fetch, file_server):
     assert fetch(file_server.put("raw.githubusercontent.com/m.bin", b"1")) == {"m.bin": b"1"}

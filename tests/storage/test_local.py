@@ -56,6 +56,8 @@ def test_a_destination_keeps_other_files_and_loses_a_killed_attempts(source, fil
 
 FAILURES = {
     "a missing path": ("file:///no/such/model", "the path /no/such/model does not exist"),
+    "an empty path": ("file://", "the path is empty"),
+    "no bucket": ("gs:///iris", "names no bucket"),
     "an unknown scheme": ("ftp://models", "must be a path, or start with s3://"),
     "a Hub name with no owner": ("hf://gpt2", "hf://<owner>/<model>"),
 }

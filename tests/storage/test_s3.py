@@ -5,12 +5,15 @@ import hashlib
 import itertools
 import json
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
 from salver.local.pki import Pki
-from serving.storage.errors import DownloadError
+from serving.storage.errors import Abandoned, DownloadError
+from serving.storage.job import Job
 from tests.harness.agent import tar
 from tests.harness.downloads import PART, cut, ranged
 
@@ -132,6 +135,29 @@ def test_a_store_that_misbehaves_never_gives_a_wrong_model(fetch, stand_in):
             fetch("s3://store/m")
 
 
+def test_a_silent_store_times_out_or_is_abandoned(fetch, stand_in, variables, monkeypatch):
+    honest, job, released = bucket({"m/a": b"1"}), Job(), threading.Event()
+
+    def silence(first):
+        first()
+        released.wait()
+        yield b""
+
+    def stalling(first):
+        return lambda seen: (200, {"Content-Length": 1}, silence(first)) if "/m/a" in seen.path else honest(seen)
+
+    server = stand_in(stalling(job.abandon))
+    variables(S3_READ_TIMEOUT=3600)
+    with ThreadPoolExecutor() as threads:
+        try:
+            assert isinstance(threads.submit(fetch, "s3://store/m", job).exception(60), Abandoned)
+            server.answer, job = stalling(lambda: None), Job()
+            monkeypatch.setattr(job, "watched", lambda _: Job.watched(job, 0.1))
+            assert "stalled" in str(threads.submit(fetch, "s3://store/m", job).exception(60))
+        finally:
+            released.set()
+
+
 def test_every_page_of_a_listing_is_read(fetch, stand_in):
     more = "<IsTruncated>true</IsTruncated>"
 
@@ -165,6 +191,15 @@ def test_a_private_authority(fetch, stand_in, variables, tmp_path):
     with pytest.raises(DownloadError, match=r"absent.crt, which AWS_CA_BUNDLE names"):
         fetch("s3://store/m")
     variables(AWS_CA_BUNDLE=pki.authority.certificate)
+    assert fetch("s3://store/m") == {"a": b"1"}
+
+
+def test_the_mounted_bundle_is_trusted_where_the_stores_own_is_blank(fetch, stand_in, variables, tmp_path):
+    pki = Pki(tmp_path / "pki")
+    stand_in(bucket({"m/a": b"1"}), pki.server)
+    (tmp_path / "cabundle.crt").write_bytes(pki.authority.certificate.read_bytes())
+    variables(CA_BUNDLE_CONFIGMAP_NAME="ca", CA_BUNDLE_VOLUME_MOUNT_POINT=tmp_path)
+    variables(AWS_CA_BUNDLE="", REQUESTS_CA_BUNDLE="", SSL_CERT_FILE="")
     assert fetch("s3://store/m") == {"a": b"1"}
 
 

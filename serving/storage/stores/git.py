@@ -16,13 +16,13 @@ from urllib.parse import SplitResult, unquote
 
 from dulwich.client import HttpGitClient, HTTPUnauthorized
 from dulwich.config import StackedConfig, env_config
-from dulwich.errors import NotGitRepository
+from dulwich.errors import GitProtocolError, NotGitRepository
 from dulwich.object_store import iter_tree_contents
 from dulwich.objects import S_ISGITLINK, Commit, ObjectID
 from dulwich.refs import HEADREF
 from dulwich.repo import Repo
 
-from serving.storage.errors import DownloadError, Refused
+from serving.storage.errors import DownloadError, Refused, describe
 from serving.storage.folder import Folder
 from serving.storage.job import READ_SECONDS, STALL_SECONDS
 from serving.storage.patterns import NONE_CHOSEN, Patterns
@@ -85,6 +85,8 @@ def _fetch_head(remote: _Remote, repository: Repo, folder: Folder) -> Commit:
         raise Refused("the server answered 401: set credentials in GIT_USERNAME and GIT_PASSWORD") from error
     except NotGitRepository as error:
         raise Refused("the server has no Git repository there") from error
+    except GitProtocolError as error:
+        raise DownloadError(describe(error.__cause__ or error)) from error
     commit = repository[fetched.refs[HEADREF] or b""]
     if not isinstance(commit, Commit):
         raise DownloadError("the repository's HEAD is not a commit")

@@ -11,7 +11,9 @@ from serving.storage.patterns import NONE_CHOSEN, Patterns
 
 
 def link_local(uri: str, folder: Folder) -> None:
-    source = Path(uri.removeprefix("file://")).absolute()
+    if not (given := uri.removeprefix("file://")):
+        raise DownloadError("the path is empty")
+    source = Path(given).absolute()
     if not source.exists():
         raise DownloadError(f"the path {source} does not exist")
     files = _files_in(source, folder) if source.is_dir() else {source.name: source}

@@ -21,7 +21,7 @@ from serving.storage.objects import Entry, Store
 from serving.storage.reading import CHANGED, media_type_of, range_header, require_part
 from serving.storage.settings import is_true, named_store, number
 from serving.storage.transfer import Parallelism, RemoteFile
-from serving.storage.trust import usual_bundle_with
+from serving.storage.trust import usual_bundle, usual_bundle_with
 
 _VARIABLE_OF_FIELD = {
     "endpoint_url": "AWS_ENDPOINT_URL",
@@ -100,6 +100,8 @@ def _session(settings: S3Settings) -> Any:
         session.set_config_variable("ignore_configured_endpoint_urls", True)
     if settings.region:
         session.set_config_variable("region", settings.region)
+    if os.environ.get("AWS_CA_BUNDLE") == "":
+        session.set_config_variable("ca_bundle", usual_bundle())  # botocore would refuse the empty path.
     if settings.keys:
         session.set_credentials(*settings.keys)
     elif not settings.anonymous and Path(settings.ca_bundle).is_file():
