@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import sys
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
@@ -69,3 +70,11 @@ def test_a_named_store_with_its_own_authority_and_root(fetch, site, variables, t
     }
     variables(STORAGE_CONFIG=json.dumps(entry))
     assert fetch("hdfs://a b") == {"c": b"1"}
+
+
+def test_kerberos_names_the_package_that_it_needs(fetch, site, variables, monkeypatch):
+    monkeypatch.setitem(sys.modules, "requests_kerberos", None)
+    entry = {"type": "hdfs", "HDFS_NAMENODE": site(name_node).url, "KERBEROS_PRINCIPAL": "ada"}
+    variables(STORAGE_CONFIG=json.dumps(entry))
+    with pytest.raises(DownloadError, match="Install requests-kerberos"):
+        fetch("hdfs://user/ada/m")

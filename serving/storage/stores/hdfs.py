@@ -3,9 +3,10 @@
 import base64
 import binascii
 import functools
+import logging
 import os
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -124,10 +125,24 @@ def _session(settings: Mapping[str, str]) -> requests.Session:
     if certificate := settings.get("TLS_CERT"):
         session.cert = (certificate, settings.get("TLS_KEY", certificate))
     if principal := settings.get("KERBEROS_PRINCIPAL"):
-        from requests_kerberos import OPTIONAL, HTTPKerberosAuth
-
-        # With these, the Kerberos library logs in by itself, and keeps the ticket off the disk.
-        os.environ.update(KRB5_CLIENT_KTNAME=settings.get("KERBEROS_KEYTAB", ""), KRB5CCNAME="MEMORY:salver")
-        # One of these keeps a single exchange for each host, so threads cannot share it.
-        session.auth = lambda request: HTTPKerberosAuth(OPTIONAL, principal=principal)(request)
+        session.auth = _kerberos(principal, settings.get("KERBEROS_KEYTAB", ""))
     return session
+
+
+def _kerberos(principal: str, keytab: str) -> Callable[[requests.PreparedRequest], requests.PreparedRequest]:
+    from requests_kerberos import OPTIONAL, HTTPKerberosAuth
+    from requests_kerberos.exceptions import KerberosExchangeError
+
+    class Login(HTTPKerberosAuth):  # type: ignore[misc]
+        def generate_request_header(self, *arguments: Any, **options: Any) -> Any:
+            """The library would log a traceback, and leave the caller with a bare 401."""
+            try:
+                return super().generate_request_header(*arguments, **options)
+            except KerberosExchangeError as error:
+                raise DownloadError(f"KERBEROS_PRINCIPAL got no ticket with KERBEROS_KEYTAB: {error}") from error
+
+    logging.getLogger("requests_kerberos").propagate = False
+    # With these, the Kerberos library logs in by itself, and keeps the ticket off the disk.
+    os.environ.update(KRB5_CLIENT_KTNAME=keytab, KRB5CCNAME="MEMORY:salver")
+    # One of these keeps a single exchange for each host, so threads cannot share it.
+    return lambda request: Login(OPTIONAL, principal=principal)(request)
