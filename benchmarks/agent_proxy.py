@@ -1,17 +1,19 @@
-"""What the agent's proxy adds to a request, alone and with the payload logger."""
+"""The time and CPU that the agent adds to an HTTP request and to a gRPC call, alone and with the payload logger."""
 
 import socket
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 import click
+import grpc
 
 from benchmarks.harness.echo import echo_server
 from benchmarks.harness.failure import Failure
+from benchmarks.harness.grpc_echo import METHOD, grpc_echo_server
 from benchmarks.harness.program import SALVER, Program
 from benchmarks.harness.tables import Figure, cell, table
 from salver.local.ports import LOOPBACK, free_port
@@ -20,44 +22,77 @@ _BODY = b'{"instances": [[6.8, 2.8, 4.8, 1.4]]}'
 _REQUEST = b"POST /v1/models/m:predict HTTP/1.1\r\nhost: m\r\ncontent-length: %d\r\n\r\n%b" % (len(_BODY), _BODY)
 _TURN = 100
 
+Ask = Callable[[], bytes]
+Caller = Callable[[int], AbstractContextManager[Ask]]
+
 
 @contextmanager
-def agent(folder: Path, server_port: int, *flags: str) -> Iterator[int]:
+def http_caller(port: int) -> Iterator[Ask]:
+    def ask() -> bytes:
+        connection.sendall(_REQUEST)
+        answer = connection.recv(4096)
+        return answer.partition(b"\r\n\r\n")[2] if answer.startswith(b"HTTP/1.1 200") else answer
+
+    with socket.create_connection((LOOPBACK, port)) as connection:
+        yield ask
+
+
+@contextmanager
+def grpc_caller(port: int) -> Iterator[Ask]:
+    with grpc.insecure_channel(f"{LOOPBACK}:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        call = channel.unary_unary(METHOD)
+        yield lambda: call(_BODY)
+
+
+@contextmanager
+def agent(folder: Path, server_port: int, *flags: str) -> Iterator[tuple[Program, int]]:
     port = free_port()
     command = [*SALVER, "agent", f"--port={port}", f"--component-port={server_port}", "--log-marshaller-port=0", *flags]
     with Program("the agent", command, folder, {"SALVER_BIND_ADDRESS": LOOPBACK}) as program:
         program.wait_listening(port)
-        yield port
+        yield program, port
 
 
-def round_trip(connection: socket.socket) -> float:
+def round_trip(ask: Ask) -> float:
     began = time.perf_counter()
-    connection.sendall(_REQUEST)
-    answer = connection.recv(4096)
+    answer = ask()
     seconds = time.perf_counter() - began
-    if not (answer.startswith(b"HTTP/1.1 200") and answer.endswith(_BODY)):
+    if answer != _BODY:
         raise Failure(f"the proxy gave a wrong answer: {answer[:300]!r}")
     return seconds
 
 
-@click.command(help=__doc__)
-@click.option("--requests", type=click.IntRange(_TURN), default=5000, show_default=True, help="To each target.")
-def main(requests: int) -> None:
+def measure(protocol: str, caller: Caller, server: int, folder: Path, requests: int) -> Iterator[list[str]]:
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        server, sink = (stack.enter_context(echo_server(folder)) for _ in range(2))
-        plain = stack.enter_context(agent(folder, server))
-        logging = stack.enter_context(agent(folder, server, f"--log-url=http://{LOOPBACK}:{sink}"))
-        times: dict[socket.socket, list[float]] = {
-            stack.enter_context(socket.create_connection((LOOPBACK, port))): [] for port in (server, plain, logging)
+        sink = f"--log-url=http://{LOOPBACK}:{stack.enter_context(echo_server(folder))}"
+        agents = {
+            protocol: stack.enter_context(agent(folder, server)),
+            f"{protocol}, with the payload logger": stack.enter_context(agent(folder, server, sink)),
         }
+        ports = [server, *(port for _, port in agents.values())]
+        times: dict[Ask, list[float]] = {stack.enter_context(caller(port)): [] for port in ports}
+        cpu_before = [program.cpu_seconds() for program, _ in agents.values()]
         # The targets take turns, so that noise falls on all alike.
         for _ in range(requests // _TURN):
-            for connection, samples in times.items():
-                samples += (round_trip(connection) for _ in range(_TURN))
-    direct, proxied, logged = map(statistics.median, times.values())
-    rows = {"Alone": proxied - direct, "With the payload logger": logged - direct}
-    print(table(["", "The proxy adds"], ([label, cell(Figure(seconds, "s"))] for label, seconds in rows.items())))
+            for ask, samples in times.items():
+                samples += (round_trip(ask) for _ in range(_TURN))
+        direct, *proxied = times.values()
+        for (label, (program, _)), samples, before in zip(agents.items(), proxied, cpu_before, strict=True):
+            added = statistics.median(samples) - statistics.median(direct)
+            cpu = (program.cpu_seconds() - before) / len(samples)
+            yield [label, cell(Figure(added, "s")), cell(Figure(cpu, "s"))]
+
+
+@click.command(help=__doc__)
+@click.option("--requests", type=click.IntRange(_TURN), default=10_000, show_default=True, help="To each target.")
+def main(requests: int) -> None:
+    rows: list[list[str]] = []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for protocol, caller, start in (("HTTP", http_caller, echo_server), ("gRPC", grpc_caller, grpc_echo_server)):
+            with start(folder) as server:
+                rows += measure(protocol, caller, server, folder, requests)
+    print(table(["", "Added latency", "The agent's CPU"], rows))
 
 
 if __name__ == "__main__":
