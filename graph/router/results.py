@@ -1,6 +1,5 @@
 """What passes between a graph's nodes: a request's shared state on the way down, and results on the way up."""
 
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import msgspec
@@ -13,8 +12,7 @@ from serving.http.messages import Reply
 JSON_TYPE = b"application/json"
 
 
-@dataclass(slots=True)
-class Call:
+class Call(msgspec.Struct):
     """One request's way through the graph."""
 
     headers: Headers
@@ -28,19 +26,19 @@ class Call:
     """The OpenTelemetry context, if spans are exported."""
 
 
-class Result:
+class Result(msgspec.Struct):
     """What a step or a node came to. A step that gave no answer has a result too: an error body, with status 500."""
 
-    __slots__ = ("answered", "body", "content_type", "ok", "status", "stream")
+    status: int
+    body: bytes
+    content_type: bytes | None
+    stream: Reply | None = None
+    """The body, if it is passed on as it arrives."""
+    answered: bool = True
 
-    def __init__(self, status: int, body: bytes, content_type: bytes | None, stream: Reply | None = None) -> None:
-        self.status = status
-        self.ok = 200 <= status < 300
-        self.body = body
-        self.content_type = content_type
-        self.stream = stream
-        """The body, if it is passed on as it arrives."""
-        self.answered = True
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
 
 
 class Runner(Protocol):
@@ -63,6 +61,4 @@ def error_body(cause: str) -> bytes:
 
 
 def failure(cause: str) -> Result:
-    result = Result(500, error_body(cause), JSON_TYPE)
-    result.answered = False
-    return result
+    return Result(500, error_body(cause), JSON_TYPE, answered=False)

@@ -5,6 +5,8 @@ import io
 from collections.abc import Sequence
 from typing import ClassVar, Protocol, Self
 
+from msgspec import Struct, field
+
 from serving.http.budget import PATIENCE_SECONDS, SMALL, Share, is_slow
 from serving.http.errors import BodyTooLarge, HttpError
 from serving.http.headers import Headers
@@ -28,32 +30,33 @@ class Source(Protocol):
     def want_more(self) -> None: ...
 
 
-class Incoming:
-    """A message whose head has arrived. Take its body once, with `read` or with `async for`."""
+class Incoming(Struct, kw_only=True, eq=False):
+    """A message whose head has arrived. Take its body once, with `read` or with `async for`.
 
-    __slots__ = (
-        *("_chunks", "_error", "_lent", "_pace_timer", "_source", "_waiter", "_window"),
-        *("buffered", "complete", "headers", "length", "received", "share", "trailers"),
-    )
+    It is a Struct because those are made in C, at a fifth of the cost.
+    """
 
     is_answer: ClassVar[bool] = False
 
-    def __init__(self, source: Source, headers: Headers, length: int | None, share: Share) -> None:
-        self.headers = headers
-        self.trailers: Sequence[tuple[bytes, bytes]] = ()
-        """In HTTP/2, a list that is filled when the body ends."""
-        self.length = length
-        """The declared size of the body, if there is one."""
-        self.share = share
-        self.complete = False
-        """Whether the whole body has arrived."""
-        self.received = self.buffered = 0
-        self._source = source
-        self._chunks: list[bytes] = []
-        self._lent = 0
-        self._window = WINDOW
-        self._waiter: asyncio.Future[None] | None = None
-        self._error: HttpError | None = None
+    source: Source
+    headers: Headers
+    length: int | None
+    """The declared size of the body, if there is one."""
+    share: Share
+    trailers: Sequence[tuple[bytes, bytes]] = ()
+    """In HTTP/2, a list that is filled when the body ends."""
+    complete: bool = False
+    """Whether the whole body has arrived."""
+    received: int = 0
+    buffered: int = 0
+    _chunks: list[bytes] = field(default_factory=list)
+    _lent: int = 0
+    _window: int = WINDOW
+    _waiter: asyncio.Future[None] | None = None
+    _error: HttpError | None = None
+    _pace_timer: asyncio.TimerHandle | None = None
+
+    __repr__ = object.__repr__  # Its headers may hold a secret.
 
     @property
     def is_awaited(self) -> bool:
@@ -93,7 +96,7 @@ class Incoming:
         """Take the body in while half the budget is free. A hang-up shows only after the bytes that precede it."""
         if not self.complete:
             self._window = _READ_AHEAD
-            self._source.want_more()
+            self.source.want_more()
 
     def __aiter__(self) -> Self:
         self._window = WINDOW
@@ -127,7 +130,8 @@ class Incoming:
             return False
         finally:
             self._window = WINDOW
-            self._pace_timer.cancel()
+            if self._pace_timer:
+                self._pace_timer.cancel()
 
     def _check_pace(self, room: int, before: int | None = None) -> None:
         if before is not None and self.share.budget.needs_back(room) and is_slow(self.received - before, room):
@@ -142,7 +146,7 @@ class Incoming:
         if self._error:
             raise self._error.anew()
         self._waiter = asyncio.get_running_loop().create_future()
-        self._source.want_more()
+        self.source.want_more()
         await self._waiter
 
     # The connection calls these.
@@ -158,7 +162,7 @@ class Incoming:
         self.share.add(size)
         ceiling = budget.limit // 2 if self._window == _READ_AHEAD else budget.limit
         if self.buffered > self._window or budget.used > ceiling:
-            self._source.pause()
+            self.source.pause()
         if self._waiter:
             self._wake()
 

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
-from typing import Protocol
+from typing import ClassVar, Protocol
 
-from serving.http.body import Incoming
+from msgspec import Struct
+
+from serving.http.body import Incoming, Source
 from serving.http.errors import HttpError, UpstreamError
 
 Body = bytes | AsyncIterable[bytes]
@@ -16,21 +18,19 @@ REQUEST_BYTES = 16 * 2**10
 """What a request under way is charged for its task, its objects and its connection onward."""
 
 
-class Request(Incoming):
+class Request(Incoming, kw_only=True):
     """What a caller sent to a server."""
-
-    __slots__ = ("client", "keep_alive", "legacy", "method", "session", "target", "upgrade")
 
     method: bytes
     target: bytes
     """The path and the query, still percent-encoded."""
     client: str
-    keep_alive: bool
-    legacy: bool
+    keep_alive: bool = True
+    legacy: bool = False
     """Whether it came as HTTP/1.0, which has no chunks."""
-    upgrade: bytes | None
+    upgrade: bytes | None = None
     """The protocol that the caller would like to switch to, such as `websocket`."""
-    session: "asyncio.Future[None] | None"
+    session: asyncio.Future[None] | None = None
     """In HTTP/2, stands for the caller's connection, and is done when that closes."""
 
     @property
@@ -38,31 +38,30 @@ class Request(Incoming):
         return self.target.partition(b"?")[0]
 
 
-class Exchange(Protocol):
+class Exchange(Source, Protocol):
     """The connection or stream that a reply arrives on."""
 
     def abort(self) -> None: ...
 
 
-class Reply(Incoming):
+class Reply(Incoming, kw_only=True):
     """A server's answer. Unless it is `complete`, whoever holds it must call `close` when done."""
 
-    __slots__ = ("exchange", "status")
+    is_answer: ClassVar[bool] = True
 
-    is_answer = True
+    source: Exchange
     status: int
-    exchange: Exchange
 
     def close(self) -> None:
         """Give up what has not arrived, which tells the server to stop working on it."""
         if not self.complete:
-            self.exchange.abort()
+            self.source.abort()
 
     def _too_slow(self) -> HttpError:
         return UpstreamError("the answer came too slowly while others were waiting for its memory")
 
 
-class Response:
+class Response(Struct, eq=False):
     """What a handler answers. The server adds the framing headers.
 
     A streamed body is sent in chunks unless its `length` is known. `on_done` is called once the response has been
@@ -70,25 +69,13 @@ class Response:
     body has ended, and only HTTP/2 sends them.
     """
 
-    __slots__ = ("body", "headers", "length", "on_done", "status", "takeover", "trailers")
-
-    def __init__(
-        self,
-        status: int,
-        headers: Sequence[tuple[bytes, bytes]] = (),
-        body: Body = b"",
-        length: int | None = None,
-        on_done: Callable[[], None] | None = None,
-        takeover: Takeover | None = None,
-        trailers: Sequence[tuple[bytes, bytes]] = (),
-    ) -> None:
-        self.status = status
-        self.headers = headers
-        self.body = body
-        self.length = length
-        self.on_done = on_done
-        self.takeover = takeover
-        self.trailers = trailers
+    status: int
+    headers: Sequence[tuple[bytes, bytes]] = ()
+    body: Body = b""
+    length: int | None = None
+    on_done: Callable[[], None] | None = None
+    takeover: Takeover | None = None
+    trailers: Sequence[tuple[bytes, bytes]] = ()
 
     def add_done_callback(self, callback: Callable[[], None]) -> None:
         """Have `on_done` call this first."""

@@ -73,7 +73,7 @@ def _quote(value: bytes) -> bytes:
 
 
 def _switch_protocols(request: Request, reply: Reply, origin: Origin) -> Response:
-    upstream, budget = reply.exchange, request.share.budget
+    upstream, budget = reply.source, request.share.budget
     if not (request.upgrade and isinstance(upstream, Outbound)) or upstream.upgraded_bytes is None:
         reply.close()
         raise UpstreamError(f"{origin} switched protocols unasked")

@@ -79,15 +79,19 @@ class RequestReader(Connection):
         method = parser.get_method()
         target = target if target[0] == 0x2F else _origin_form(method, target, headers)
         share = Share(self._budget, _MESSAGE_BYTES + self._head_size + len(target) + _HEADER_BYTES * len(headers))
-        request = self._arriving = Request(self, headers, self._length, share)
-        self._queue.append(request)
-        request.session = None
-        request.method = method
-        request.target = target
-        request.client = self._client
-        request.keep_alive = parser.should_keep_alive()
-        request.legacy = parser.get_http_version() != "1.1"
-        request.upgrade = (first(headers, b"upgrade") or b"") if parser.should_upgrade() else None
+        self._arriving = Request(
+            source=self,
+            method=method,
+            target=target,
+            headers=headers,
+            length=self._length,
+            share=share,
+            client=self._client,
+            keep_alive=parser.should_keep_alive(),
+            legacy=parser.get_http_version() != "1.1",
+            upgrade=(first(headers, b"upgrade") or b"") if parser.should_upgrade() else None,
+        )
+        self._queue.append(self._arriving)
         self._headers = []  # Trailers gather here, and are dropped.
         self._buffered = 0
         if len(self._queue) > _PIPELINE_LIMIT:

@@ -104,8 +104,9 @@ class Outbound(Connection):
             raise ValueError("a second answer to one request")
         status = self._parser.get_status_code()
         if status >= 200 or status == 101:
-            reply = self._reply = Reply(self, self._headers, self._length, self._share)
-            reply.status, reply.exchange = status, self
+            reply = self._reply = Reply(
+                source=self, status=status, headers=self._headers, length=self._length, share=self._share
+            )
             if self._head_size > _UNCHARGED_HEAD:
                 self._share.add(self._head_size)
             if not self._written_before:

@@ -242,8 +242,9 @@ class Responder(RequestReader):
 
     async def _leave_http1(self) -> None:
         if self._refusal:
-            request = Request(self, [], None, Share(self._budget))
-            request.method, request.keep_alive, request.legacy = b"GET", False, False
+            share = Share(self._budget)
+            request = Request(source=self, method=b"GET", target=b"", headers=[], length=None, share=share, client="")
+            request.keep_alive = False
             self._send(request, self._server.error_response(self._refusal))
         elif self._upgraded_bytes is not None:
             self._server.last_request = monotonic()

@@ -148,8 +148,14 @@ class _Call(Stream):
                 self.reset(ErrorCodes.PROTOCOL_ERROR)
                 self.end(UpstreamError(f"{self.connection} sent a malformed answer"))
             else:
-                reply = self.incoming = Reply(self, headers, declared_length(headers), self._request.share)
-                reply.status, reply.exchange, reply.trailers = int(status), self, []
+                reply = self.incoming = Reply(
+                    source=self,
+                    status=int(status),
+                    headers=headers,
+                    length=declared_length(headers),
+                    share=self._request.share,
+                    trailers=[],
+                )
                 self._deliver(reply)
             return
         super().on_event(event)

@@ -107,10 +107,17 @@ class _Call(Stream):
         if authority := pseudo.get(b":authority"):
             headers = [(b"host", authority), *(header for header in headers if header[0] != b"host")]
         share = Share(server.budget, REQUEST_BYTES + sum(len(name) + len(value) + 128 for name, value in head))
-        request = self.incoming = Request(self, headers, declared_length(headers), share)
-        request.method, request.target = pseudo[b":method"], pseudo.get(b":path", b"")
-        request.client, request.session, request.trailers = connection.client, connection.closed, []
-        request.keep_alive, request.legacy, request.upgrade = True, False, None
+        request = self.incoming = Request(
+            source=self,
+            method=pseudo[b":method"],
+            target=pseudo.get(b":path", b""),
+            headers=headers,
+            length=declared_length(headers),
+            share=share,
+            trailers=[],
+            client=connection.client,
+            session=connection.closed,
+        )
         self._is_grpc = grpc.is_call(request)
         self._task = asyncio.create_task(self._answer(request))
         self._task.add_done_callback(lambda _: share.close())
