@@ -1,6 +1,7 @@
 """What every connection does, whatever it speaks: reading no more than the budget allows, and back-pressure."""
 
 import asyncio
+import mmap
 import select
 import socket
 import struct
@@ -16,7 +17,8 @@ class _ReadBuffers(threading.local):
     """The connections of an event loop read into one buffer, in turn."""
 
     def __init__(self) -> None:
-        large = memoryview(bytearray(256 * 2**10))
+        # A bytearray starts 16 bytes into a page, and on AMD the kernel copies to there several times more slowly.
+        large = memoryview(mmap.mmap(-1, 256 * 2**10, flags=mmap.MAP_PRIVATE))
         self.sizes = (large, large[: 32 * 2**10], large[: 2 * 2**10])
 
 
