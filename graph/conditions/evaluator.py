@@ -15,6 +15,7 @@ from greenlet import getcurrent, greenlet
 
 from graph.conditions.errors import OverLimit, Unreadable, position
 from graph.conditions.work import MAX_SECONDS, STEPS, WINDOW, Lengthy, Work, too_deep
+from serving.http.turns import TURN_SECONDS, Turns
 
 T = TypeVar("T")
 
@@ -24,8 +25,6 @@ Job = Callable[[bytes, Work], T]
 SHORT_BYTES = 2 * 2**10
 """Reading so little costs less than receiving it, so it waits for no turn."""
 
-_TURN_SECONDS = 0.005
-_IDLE_PASS_SECONDS = 20e-6
 # Each holds a decoded window or two, an index and what `Work` calls little: 3 MB at worst.
 _AT_ONCE = 6
 
@@ -38,38 +37,26 @@ class Evaluator:
         self._places = asyncio.Semaphore(_AT_ONCE)
         self._memory = asyncio.Lock()
         """Held by the one evaluation that may keep more than a little."""
-        self._turn = asyncio.Lock()
-        self._unbroken_seconds = 0.0
+        self._turns = Turns()
 
     async def run(self, job: Job[T], body: bytes) -> T:
         """Raises Unreadable."""
         try:
             if len(body) <= SHORT_BYTES:
                 return job(body, Work())
-            if len(body) <= WINDOW and self._unbroken_seconds < _TURN_SECONDS:
+            if len(body) <= WINDOW and self._turns.unbroken_seconds < TURN_SECONDS:
                 return self._run_timed(job, body)
         except (Lengthy, Unreadable, RecursionError, *_NOT_UTF8):
             pass  # An error is met again, and explained, below.
         async with self._places:
             return await self._run_in_turns(job, body)
 
-    async def _give_way(self) -> None:
-        """Until the loop is idle, or has had as long as the evaluations. One pass accepts only one connection."""
-        now = perf_counter()
-        deadline = now + self._unbroken_seconds
-        while True:
-            before = now
-            await asyncio.sleep(0)
-            if (now := perf_counter()) >= deadline or now - before < _IDLE_PASS_SECONDS:
-                break
-        self._unbroken_seconds = 0
-
     def _run_timed(self, job: Job[T], body: bytes) -> T:
         began = perf_counter()
         try:
             return job(body, Work())
         finally:
-            self._unbroken_seconds += perf_counter() - began
+            self._turns.unbroken_seconds += perf_counter() - began
 
     async def _run_in_turns(self, job: Job[T], body: bytes) -> T:
         work, fiber = _PausableWork(), greenlet(_explain_errors)
@@ -77,14 +64,9 @@ class Evaluator:
         has_memory, seconds = False, 0.0
         try:
             while seconds < MAX_SECONDS:
-                async with self._turn:
-                    if self._unbroken_seconds >= _TURN_SECONDS:
-                        await self._give_way()
+                async with self._turns.take():
                     work.began, used = perf_counter(), thread_time()
-                    try:
-                        result = fiber.switch(*arguments)
-                    finally:
-                        self._unbroken_seconds += perf_counter() - work.began
+                    result = fiber.switch(*arguments)
                 if fiber.dead:
                     return cast(T, result)
                 arguments = ()
@@ -110,7 +92,7 @@ class _PausableWork(Work):
         self._loop = getcurrent()
 
     def pause(self) -> None:
-        if perf_counter() - self.began >= _TURN_SECONDS:
+        if perf_counter() - self.began >= TURN_SECONDS:
             self._loop.switch()
 
     def wait_for_memory(self) -> None:

@@ -15,6 +15,7 @@ from graph.conditions.jobs import Conditions
 from graph.conditions.parse import parse_path
 from graph.router.nodes import Ensemble, Step, Switch
 from graph.router.results import RoutingError
+from serving.http import turns
 from tests.harness.http_peers import on_uvloop
 
 ZEROS = b'{"instances":[%b0]' % (b"0," * 2**20)
@@ -28,7 +29,8 @@ def condition(path):
 @pytest.fixture
 def short_turns(monkeypatch):
     """Every chance to pause is taken, whatever the machine's speed."""
-    monkeypatch.setattr(evaluator, "_TURN_SECONDS", 0)
+    for module in (evaluator, turns):
+        monkeypatch.setattr(module, "TURN_SECONDS", 0)
 
 
 UNREADABLE = {

@@ -285,6 +285,7 @@ class Responder(RequestReader):
         self._release()
         if sending and not self.transport.is_closing():
             self._lingering, self._since = True, monotonic()
+            self._medium = self._tiny = self._large  # Nothing more is kept, and small reads of it would take long.
             self.transport.write_eof()
             self.want_more()
         else:

@@ -17,6 +17,7 @@ from serving.http.messages import Reply, Request, Response
 from serving.http.pool import Pool
 from serving.http.queue import Queue
 from serving.http.state import as_http_error
+from serving.http.turns import Turns
 from serving.http.urls import Origin
 from serving.pod.agent.batcher import answers
 from serving.pod.agent.batcher.arrays import MOST_ELEMENTS
@@ -54,12 +55,13 @@ class Batcher:
         self._timeout = timeout
         self.queue: Queue[str] = Queue(MOST_WAITING, MOST_WAITING)
         self._filling: dict[Hashable, _Batch] = {}
-        self._turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
+        self._paths: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
+        self._reading = Turns()
         self._unsplittable: dict[int, float] = {}
         """The hashes of kinds that are asked alone, and until when."""
 
     async def predict(self, request: Request, body: bytes) -> Response:
-        question = await read_question(request, body, self._max_size)
+        question = await read_question(request, body, self._max_size, self._reading)
         if self._unsplittable.get(hash(question.kind), 0) > monotonic():
             question.kind = None
         answer: _Answer = asyncio.get_running_loop().create_future()
@@ -87,7 +89,7 @@ class Batcher:
             batch = None
         if not batch:
             batch = self._filling[question.kind] = _Batch(question.kind)
-            turn = self._turns.setdefault(request.path, asyncio.Lock())
+            turn = self._paths.setdefault(request.path, asyncio.Lock())
             batch.task = asyncio.create_task(self._run(batch, turn, request.target, request.share.budget))
         batch.callers[answer] = question
         batch.instances += count

@@ -13,6 +13,7 @@ from serving.http.errors import HttpError
 from serving.http.headers import JSON, Headers
 from serving.http.messages import Request
 from serving.http.proxy import forwarded_headers
+from serving.http.turns import Turns
 from serving.pod.agent.batcher.arrays import elements
 from serving.pod.agent.batcher.shapes import shape_of
 from serving.text import decode_text
@@ -41,7 +42,7 @@ class _Object(msgspec.Struct):
     instances: Raw
 
 
-async def read_question(request: Request, body: bytes, most_instances: int) -> Question:
+async def read_question(request: Request, body: bytes, most_instances: int, turns: Turns) -> Question:
     """What cannot be understood is left as it is, for the server to judge."""
     question = Question([header for header in forwarded_headers(request) if header[0] != b"accept-encoding"], body)
     if codings := codings_of(question.headers):
@@ -52,8 +53,9 @@ async def read_question(request: Request, body: bytes, most_instances: int) -> Q
                 return question
             raise
         question.headers = [header for header in question.headers if header[0] != b"content-encoding"]
-    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        _understand(question, request, most_instances)
+    async with turns.take():
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            _understand(question, request, most_instances)
     return question
 
 
