@@ -4,20 +4,17 @@ It fails if a program passes half of its shipped memory limit.
 """
 
 import asyncio
-import http.client
 import json
 import sys
 import tempfile
-import threading
-import time
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import PIPE
 
 import click
 
-from benchmarks.harness import bad_model
+from benchmarks.harness import bad_model, prober
 from benchmarks.harness.bad_callers import STRAINS, Strain
 from benchmarks.harness.echo import echo_server
 from benchmarks.harness.failure import Failure
@@ -34,9 +31,6 @@ from serving.kube.kinds import LEASE, POD
 from serving.kube.objects import Key
 from serving.scale_to_zero.endpoints import render_lease
 from serving.scale_to_zero.records import Port, Target
-
-_KUBELET = {"User-Agent": "kube-probe/1", "K-Network-Probe": "queue"}
-_LONGEST_SECONDS = 90
 
 
 @dataclass(frozen=True)
@@ -81,34 +75,23 @@ async def activator(name: str, client: Client, plane: ControlPlane, model: int |
     return Subject(name, 512, ["activator", f"--port={probe_port}"], port, probe_port, env)
 
 
-def slowest_probe(port: int, is_over: Callable[[], bool]) -> float:
-    slowest = 0.0
-    while not is_over():
-        began = time.perf_counter()
-        connection = http.client.HTTPConnection(LOOPBACK, port, timeout=_LONGEST_SECONDS)
-        connection.request("GET", "/readyz", headers=_KUBELET)
-        if (status := connection.getresponse().status) != 200:
-            raise Failure(f"a probe got {status}")
-        connection.close()
-        slowest = max(slowest, time.perf_counter() - began)
-        time.sleep(0.05)
-    return slowest
-
-
 async def measure(subject: Subject, strain: Strain, seconds: float, folder: Path) -> tuple[float, float]:
     env = subject.env | {"SALVER_BIND_ADDRESS": LOOPBACK}
     with Program(subject.name, [*SALVER, *subject.arguments], folder, env) as program:
         program.wait_listening(subject.port)
-        over = threading.Event()
-        probing = asyncio.create_task(asyncio.to_thread(slowest_probe, subject.probe_port, over.is_set))
+        command = [sys.executable, "-m", prober.__name__, str(subject.probe_port)]
+        probes = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, cwd=CHECKOUT)
+        assert probes.stdout
+        await probes.stdout.readline()
         callers = asyncio.ensure_future(strain(subject.port))
         await asyncio.wait([callers], timeout=seconds)
-        over.set()
-        slowest = await probing
+        slowest, _ = await probes.communicate(b"\n")
+        if probes.returncode:
+            raise Failure(f"{subject.name} failed a probe")
         if not callers.cancel():
             callers.result()
         await asyncio.gather(callers, return_exceptions=True)
-        return program.peak_mib(), slowest
+        return program.peak_mib(), float(slowest)
 
 
 async def run(chosen: list[str], seconds: float) -> None:
