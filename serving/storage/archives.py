@@ -12,6 +12,7 @@ from typing import Literal
 from serving.storage.errors import DownloadError
 from serving.storage.folder import Folder
 from serving.storage.job import CHUNK_BYTES
+from serving.storage.links import follow_parent
 
 _ARCHIVE_NAME = re.compile(r"\.(zip|tar|tar\.(gz|bz2|xz)|tgz|taz|tz|tbz2|txz)$")
 _ARCHIVE_TYPE = re.compile(r"application/(x-)?(zip|zip-compressed|tar|gtar)")
@@ -55,11 +56,12 @@ def _archive_kind(path: Path, media_type: str) -> Literal["tar", "zip"] | None:
     with path.open("rb") as file:
         is_zip = file.read(4) == b"PK\x03\x04"
     if named and (is_zip or zipfile.is_zipfile(path)):
-        return "zip"
+        # PyTorch's tutorial names its checkpoints `.tar`.
+        return None if name.endswith(".tar") and _is_saved_model(path) else "zip"
     if is_zip:
         return "zip" if (typed or silent) and not _is_saved_model(path) else None
-    if named or (typed and silent):
-        raise DownloadError(f"{path.name} is marked as an archive but is neither a tar nor a zip file")
+    if named:
+        raise DownloadError(f"{path.name} is named like an archive but is neither a tar nor a zip file")
     return None
 
 
@@ -101,31 +103,40 @@ def _unpack_zip(path: Path, folder: Folder) -> None:
 
 
 def _unpack_tar(path: Path, folder: Folder) -> None:
-    links = {}
+    links: dict[str, str] = {}
     with tarfile.open(path, encoding="utf-8") as archive:
         for member in archive:
-            name = member.name.lstrip("/")
+            name = follow_parent(member.name, links)
             if member.isdir():
-                folder.make_directory(name)
+                if name not in links:
+                    folder.make_directory(name)
             elif member.issym():
                 links[name] = member.linkname
+                folder.require_few(len(links))
+            elif member.islnk():
+                _copy(follow_parent(member.linkname, links), name, folder, links)
+            elif content := archive.extractfile(member):
+                links.pop(name, None)
+                folder.require_room(member.size)
+                with content:
+                    folder.write(name, content, executable=bool(member.mode & 0o100))
             else:
-                _extract(archive, member, name, folder)
+                raise DownloadError(f"{member.name!r} is neither a file, a folder nor a link")
         _check_end(archive)
     folder.link(links)
 
 
-def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, name: str, folder: Folder) -> None:
-    """A hard link gives the content of the member that it names, so that it becomes a copy."""
-    folder.require_room(member.size)
-    try:
-        content = archive.extractfile(member)
-    except (KeyError, RecursionError):
-        content = None
-    if content is None:
-        raise DownloadError(f"{member.name!r} is neither a file, a folder nor a link to a file in the archive")
-    with content:
-        folder.write(name, content, executable=bool(member.mode & 0o100))
+def _copy(original: str, name: str, folder: Folder, links: dict[str, str]) -> None:
+    """A hard link becomes a copy, made from the disk: to go back in a compressed archive is to read it all again."""
+    if original in links:
+        links[name] = links[original]
+        return
+    if not (path := folder.path / original).is_file():
+        raise DownloadError(f"{name!r} is a link to {original!r}, which is no file in the archive")
+    links.pop(name, None)
+    folder.require_room((status := path.stat()).st_size)
+    with path.open("rb") as content:
+        folder.write(name, content, executable=bool(status.st_mode & 0o100))
 
 
 def _check_end(archive: tarfile.TarFile) -> None:
@@ -134,5 +145,10 @@ def _check_end(archive: tarfile.TarFile) -> None:
     stream.seek(archive.offset)
     if stream.read(tarfile.BLOCKSIZE).strip(b"\0"):
         raise tarfile.ReadError("a member's header cannot be read")
-    while stream.read(CHUNK_BYTES):
-        pass
+    try:
+        while stream.read(CHUNK_BYTES):
+            pass
+    except gzip.BadGzipFile as error:
+        # This complaint is of stray bytes after the checksum, which was right.
+        if not str(error).startswith("Not a gzipped file"):
+            raise

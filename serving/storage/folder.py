@@ -1,13 +1,13 @@
 """The folder that one download fills. All that is fetched is written through it, so nothing can land outside."""
 
-import os
 import shutil
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Protocol
 
 from serving.storage.errors import DownloadError
 from serving.storage.job import CHUNK_BYTES, Job
+from serving.storage.links import follow
 
 
 class Readable(Protocol):
@@ -49,15 +49,13 @@ class Folder:
 
     def link(self, targets: Mapping[str, str]) -> None:
         """Make the symbolic links of an archive or a repository. Nothing may be written afterwards."""
-        root = self.path.resolve()
         # Every parent first, so that none is reached through a link.
-        paths = {name: self.place(name) for name in targets}
-        for name, path in paths.items():
-            path.symlink_to(targets[name])
-        for name, path in paths.items():
-            spelt = os.path.normpath(PurePosixPath(name).parent / targets[name])
-            if _climbs(spelt) or not Path(os.path.realpath(path)).is_relative_to(root):
-                raise DownloadError(f"the link {name!r} leads outside the model's folder")
+        paths = {self.place(name): target for name, target in targets.items()}
+        links = {str(path.relative_to(self.path)): target for path, target in paths.items()}
+        for name in links:
+            follow(name, links)
+        for path, target in paths.items():
+            path.symlink_to(target)
 
     def set_aside(self, name: str) -> Path:
         """Move a file out of the model, to be read as the source of others."""

@@ -34,6 +34,7 @@ ARCHIVES = {
     "a zip, by content": ("churn-1.2", zipped(FILES), "binary/octet-stream"),
     "a zip from a script": ("get.php?id=7", zipped(FILES), BYTES),
     "a zip, by type": ("m.latest", zipped(FILES), "application/zip; charset=binary"),
+    "a stray byte at the end": ("m.tgz", tar(FILES) + b"\n", BYTES),
     "a URL with no name": ("", tar(FILES, "w"), "application/x-tar"),
 }
 
@@ -49,6 +50,8 @@ MODELS = {
     "PyTorch as the Hub names it": ("pytorch_model.bin", TORCH, BYTES),
     "a checkpoint": ("best.pth.tar", TORCH, "application/x-tar"),
     "a checkpoint of the older form": ("best.pth.tar", b"\x80\x02pickle", "application/x-tar"),
+    "a checkpoint as PyTorch's tutorial names it": ("checkpoint.tar", TORCH, "application/x-tar"),
+    "a pickle, typed as a zip": ("model", b"\x80\x02pickle", "application/zip"),
     "Keras": ("m.keras", zipped(FILES), "application/zip"),
     "skops with no extension": ("model", zipped({"schema.json": b"{}", "1.npy": b"x"}), BYTES),
     "TorchServe": ("m.mar", tar(FILES), "application/gzip"),
@@ -79,6 +82,28 @@ def test_links_and_programs_are_kept(served, fetch):
     assert (fetch.path / "run").stat().st_mode & 0o7100 == 0o100
 
 
+def test_members_behind_links_and_over_them(served):
+    entries = {
+        "./lib/a": b"1",
+        "./lib64": link("lib"),
+        "./lib64/b": b"2",
+        "./twin": member(tarfile.LNKTYPE, "./lib64"),
+        "./copy": member(tarfile.LNKTYPE, "./twin/b"),
+        "./newer": link("lib/a"),
+        "newer": b"3",
+        "lib/a": member(tarfile.LNKTYPE, "lib/a"),
+    }
+    assert served("m.tgz", tar(entries)) == {"lib/a": b"1", "lib/b": b"2", "copy": b"2", "newer": b"3"}
+
+
+def test_hard_links_do_not_have_the_archive_read_again(served, monkeypatch):
+    inflated, read = [], gzip._GzipReader.read
+    monkeypatch.setattr(gzip._GzipReader, "read", lambda *given: inflated.append(read(*given)) or inflated[-1])
+    size, links = 200_000, {str(number): member(tarfile.LNKTYPE, "a") for number in range(10)}
+    assert len(served("m.tgz", tar({"a": bytes(size), **links}))) == 11
+    assert size < sum(map(len, inflated)) < 3 * size
+
+
 def huge_tar():
     entry = tarfile.TarInfo("huge")
     entry.size = 2**60
@@ -96,8 +121,13 @@ BAD = {
     "a tar member that climbs": (tar({"a/../../escaped": b"x"}), "leads outside"),
     "a link to outside": (tar({"a": link("../scratch/aside")}), "leads outside"),
     "links that lead outside together": (tar({"here": link("."), "up": link("here/..")}), "leads outside"),
-    "a file behind a link": (tar({"a": link(".."), "a/escaped": b"x"}), "directory"),
-    "a link behind a link": (tar({"a": link(".."), "a/escaped": link("x")}), "exists"),
+    "a file behind a link": (tar({"a": link(".."), "a/escaped": b"x"}), "leads outside"),
+    "a link behind a link": (tar({"a": link(".."), "a/escaped": link("x")}), "leads outside"),
+    "a link that comes back by the folder's name": (tar({"a": link("."), "b": link("a/../new/x")}), "leads outside"),
+    "an absolute link": (tar({"a": link("/a")}), "leads outside"),
+    "a loop of links": (tar({"a": link("b"), "b": link("a")}), "loop"),
+    "a hard link to outside": (tar({"a": member(tarfile.LNKTYPE, "../scratch/aside")}), "leads outside"),
+    "a hard link to nothing": (tar({"a": member(tarfile.LNKTYPE, "b")}), "no file in the archive"),
     "a device": (tar({"a": member(tarfile.FIFOTYPE)}), "neither a file"),
     "a tar cut in a member": (tar({"a": bytes(100_000)}, "w")[:50_000], "damaged"),
     "a tar cut in a header": (TWO[:1100], "damaged"),
