@@ -8,17 +8,30 @@ import pwd
 import random
 import shutil
 import subprocess
+import tracemalloc
 
 import pytest
 
+from serving.storage.download import download
 from serving.storage.errors import DownloadError
-from tests.harness.downloads import PART, ranged
+from serving.storage.folder import Folder
+from serving.storage.job import Job
+from tests.harness.downloads import PART, files_in, ranged
 
 WEIGHTS = random.Random(1).randbytes(2 * PART)
 OID = hashlib.sha256(WEIGHTS).hexdigest()
 LOGIN = "Basic " + base64.b64encode(b"ada:hush").decode()
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+
+
+def commit(work, files, *options):
+    work.mkdir()
+    for name, content in files.items():
+        (work / name).write_bytes(content)
+    author = ["-c", "user.name=a", "-c", "user.email=a@b"]
+    for command in (["init", *options], ["add", "."], [*author, "commit", "-m", "m"], ["update-server-info"]):
+        subprocess.run(["git", *command], cwd=work, check=True, capture_output=True)
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +43,8 @@ def repositories(tmp_path_factory):
     (work.parent / "latest").symlink_to("code/run")
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{OID}\nsize {len(WEIGHTS)}\n"
     (work.parent / "model.bin").write_text(pointer)
-    commit = ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "--allow-empty", "-m", "m"]
-    for command in (["init", "-b", "trunk"], commit, ["add", "."], commit):
+    record = ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "--allow-empty", "-m", "m"]
+    for command in (["init", "-b", "trunk"], record, ["add", "."], record):
         subprocess.run(["git", *command], cwd=work.parent, check=True, capture_output=True)
     return root
 
@@ -42,7 +55,7 @@ def server(site, repositories):
         path, _, query = seen.path.partition("?")
         request = {"PATH_INFO": path, "QUERY_STRING": query, "REQUEST_METHOD": seen.method}
         request |= {"CONTENT_TYPE": seen.headers.get("Content-Type", "")}
-        request |= {"GIT_PROTOCOL": seen.headers.get("Git-Protocol", "")}
+        request |= {"GIT_PROTOCOL": server.version or seen.headers.get("Git-Protocol", "")}
         env = {"PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": str(repositories), "GIT_HTTP_EXPORT_ALL": "1", **request}
         output = subprocess.run(["git", "http-backend"], input=seen.body, env=env, capture_output=True).stdout
         head, _, body = output.partition(b"\r\n\r\n")
@@ -60,7 +73,7 @@ def server(site, repositories):
         return backend(seen)
 
     server = site(answer)
-    server.weights = WEIGHTS
+    server.weights, server.version = WEIGHTS, None
     return server
 
 
@@ -71,6 +84,41 @@ def test_a_repository_arrives_for_a_user_with_no_name(fetch, server, variables, 
     variables(GIT_USERNAME="ada", GIT_PASSWORD="hush")
     assert fetch(f"{server.url}/model.git") == {"code/run": b"code", "latest": b"code", "model.bin": WEIGHTS}
     assert os.access(fetch.path / "code/run", os.X_OK)
+
+
+@pytest.mark.parametrize("hash_", ["sha1", "sha256"])
+@pytest.mark.parametrize("version", [0, 2])
+def test_files_that_come_as_differences_from_each_other(fetch, server, repositories, hash_, version):
+    """Git names a delta's base by its place in the pack or by its hash, as the protocol's version has it."""
+    files = {f"v{cut}": WEIGHTS[: cut * 9000] + b"edit" + WEIGHTS[cut * 9001 :] for cut in range(12)} | {"empty": b""}
+    commit(repositories / f"{hash_}-{version}.git", files, f"--object-format={hash_}")
+    server.version = f"version={version}"
+    assert fetch(f"{server.url.replace('//', '//ada:hush@')}/{hash_}-{version}.git") == files
+
+
+def test_a_large_file_is_not_held_in_memory(fetch, server, repositories, tmp_path):
+    url, size = server.url.replace("//", "//ada:hush@"), 16 << 20
+    commit(repositories / "large.git", {"zeros": bytes(size)})
+    fetch(f"{url}/model.git")  # For the imports.
+    (model := tmp_path / "model").mkdir()
+    tracemalloc.start()
+    try:
+        download(f"{url}/large.git", Folder(model, tmp_path, Job()))
+        assert tracemalloc.get_traced_memory()[1] < size / 4
+    finally:
+        tracemalloc.stop()
+    assert files_in(model) == {"zeros": bytes(size)}
+
+
+def test_a_server_of_plain_files(fetch, site, tmp_path):
+    commit(tmp_path / "plain", {"a": b"1"})
+    stored = {f"/m.git/{name}": content for name, content in files_in(tmp_path / "plain/.git").items()}
+
+    def answer(seen):
+        content = stored.get(seen.path.partition("?")[0])
+        return (404, {}, b"") if content is None else (200, {"Content-Type": "text/plain"}, content)
+
+    assert fetch(f"{site(answer).url}/m.git") == {"a": b"1"}
 
 
 def test_failures_say_why(fetch, server, variables):
