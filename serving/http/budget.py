@@ -19,14 +19,14 @@ SMALL = 256 * 2**10
 """A body up to this size does not wait behind large ones."""
 
 PATIENCE_SECONDS = 2.0
-"""When room is short, a peer loses its share if it moves under a sixteenth of its body in this time."""
+"""When room is short, a peer loses its share if it moves under 1/128 of its body in this time."""
 
 _WAIT_SECONDS = 30
 _POLL_SECONDS = 0.02
 
 
 def is_slow(moved: int, size: int) -> bool:
-    return 16 * moved < size
+    return 128 * moved < size
 
 
 def out_of_room() -> Unavailable:
@@ -100,6 +100,10 @@ class Budget:
         waiting = self._answers.waiting
         if not waiting:
             return
+        for granted, (share, _) in list(self._uploads.waiting.items()):
+            if isinstance(share, BackgroundShare):
+                del self._uploads.waiting[granted]
+                granted.set_result(False)
         foremost, size = max(waiting.values(), key=lambda entry: entry[0] is self._answers.over_ceiling)
         others = {share: granted for granted, (share, _) in waiting.items() if share is not foremost}
         if foremost.held + size + sum(share.held for share in others) > self.largest_share:
@@ -141,3 +145,9 @@ class Share:
         self.budget.used -= self.held
         self.held = 0
         self._open = False
+
+
+class BackgroundShare(Share):
+    """For work that no caller waits for. It is refused more room while an answer needs what it already holds."""
+
+    __slots__ = ()

@@ -1,12 +1,18 @@
 """gRPC's conventions on top of HTTP/2: a call always has the status 200, and tells its outcome in trailers."""
 
+import asyncio
+import io
+import struct
 from urllib.parse import quote
 
+from serving.http.budget import Share
+from serving.http.codings import decode
 from serving.http.errors import HttpError
 from serving.http.headers import Headers, first
 from serving.http.messages import Request, Response
 
 _CONTENT_TYPE = b"application/grpc"
+_MESSAGE_HEAD = struct.Struct(">?I")
 _PRINTABLE = bytes(range(0x20, 0x7F)).replace(b"%", b"")
 
 # The HTTP status that google.rpc.Code gives for each of gRPC's codes, from OK to UNAUTHENTICATED.
@@ -40,3 +46,23 @@ def http_status(response: Response) -> int | None:
     if code is None:
         return None
     return _HTTP_STATUSES[int(code)] if code.isdigit() and len(code) < 3 and int(code) < len(_HTTP_STATUSES) else 500
+
+
+async def decode_messages(body: bytes, coding: bytes, share: Share, limit: int) -> bytes:
+    """The same messages, with none compressed. Raises HttpError as `decode` does."""
+    plain, at = io.BytesIO(), 0
+    while at + _MESSAGE_HEAD.size <= len(body):
+        is_compressed, size = _MESSAGE_HEAD.unpack_from(body, at)
+        start = at + _MESSAGE_HEAD.size
+        if start + size > len(body):
+            break
+        await share.reserve(size)
+        message, at = body[start : start + size], start + size
+        if is_compressed:
+            message = await decode(message, [coding], share, limit - plain.tell())
+        await share.reserve(len(message))
+        plain.writelines((_MESSAGE_HEAD.pack(False, len(message)), message))
+        share.release(size + is_compressed * len(message))
+        await asyncio.sleep(0)
+    plain.write(memoryview(body)[at:])
+    return plain.getvalue()

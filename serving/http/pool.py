@@ -65,7 +65,7 @@ class Pool:
             framing = b"content-length: %d\r\n" % len(body) if body or method not in (b"GET", b"HEAD") else b""
             return await self.send(origin, b"%b%b\r\n" % (head, framing), body, share)
 
-        # A stream cannot be sent twice, so it does not risk a connection that the server may have closed.
+        # If a kept connection proved to be closed already, what had been read of a stream would be lost.
         connection = await self._connect(origin, share.budget)
         framing = b"transfer-encoding: chunked" if length is None else b"content-length: %d" % length
         return await _reply(connection, connection.stream(b"%b%b\r\n\r\n" % (head, framing), body, length, share))

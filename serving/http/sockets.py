@@ -86,6 +86,11 @@ def has_hung_up(transport: asyncio.Transport, *, only_reset: bool = False) -> bo
     return bool(poll.poll(0))
 
 
+def reset_on_close(transport: asyncio.Transport, reset: bool) -> None:
+    if not transport.is_closing():
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+
+
 def bytes_acknowledged(transport: asyncio.Transport) -> int | None:
     """How many bytes the peer's kernel has said that it received. Only Linux tells."""
     try:

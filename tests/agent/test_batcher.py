@@ -88,8 +88,12 @@ TENSOR = [0.5] * 2000
 SHAPES = {
     "other values": ("[1, -2.5e3, true]", "[30,4.0,false]", True),
     "other text": ('{"a": "x:\\"", "b": 1}', '{ "a" : "" ,\n"b": 2}', True),
-    "a tensor with an integer": (json.dumps(TENSOR), json.dumps([1, *TENSOR[1:]]), True),
-    "a tensor of integers": (json.dumps(TENSOR), json.dumps([1] * 2000), False),
+    "a tensor with an integer": (json.dumps([TENSOR]), json.dumps([[1, *TENSOR[1:]]]), True),
+    "a tensor of integers": (json.dumps([TENSOR]), json.dumps([[1] * 2000]), False),
+    "a long row with an integer": (json.dumps(TENSOR), json.dumps([1, *TENSOR[1:]]), False),
+    "an integer past 64 bits": (str(2**62), str(2**63), False),
+    "such an integer in a column": ('{"a": [1, 2]}', f'{{"a": [1, {-(2**64)}]}}', False),
+    "long fractions": ("[0.00012345678901234567]", "[0.5]", True),
     "another length": ("[1, 2]", "[1, 2, 3]", False),
     "an empty list": ("[1]", "[]", False),
     "another nesting": ("[[1], [2, 3]]", "[[1, 2], [3]]", False),
@@ -111,6 +115,7 @@ APART = {
     "shape": ({"body": [[1, 2]]}, {"body": [[1]]}),
     "parameters": tuple({"body": {"instances": [1], "parameters": {"k": k}}} for k in (1, 2)),
     "header": tuple({"body": [1], "authorization": key} for key in "ab"),
+    "a header named like a request's id": tuple({"body": [1], "x-request-identity": who} for who in "ab"),
     "query": tuple({"body": [1], "path": f"{PATH}?k={k}"} for k in (1, 2)),
     "mix of shapes": ({"body": [[1, 2], [], []]}, {"body": [[1, 2], [1, 2], []]}),
 }
@@ -187,6 +192,17 @@ async def test_an_answer_that_cannot_be_split_is_asked_for_again_alone_from_then
     for _ in range(2):
         for instances, got in zip(asked, await asyncio.gather(*map(scene.ask, asked)), strict=True):
             assert got.json() | {"batchId": ""} == predict(instances) | {"message": "", "batchId": ""}
+    assert scene.sizes == [1, 1, 1, 1, 2]
+
+
+@pytest.mark.parametrize(("status", "prediction"), [(202, b"1"), (200, b"NaN")])
+@on_uvloop
+async def test_nor_is_a_batch_tried_twice_whose_answer_is_no_plain_json(peers, status, prediction):
+    answered = b'{"predictions": [%b]}' % prediction
+    scene = await Scene().start(peers, lambda _: Response(status, JSON, answered), size=2)
+    for _ in range(2):
+        for got in await asyncio.gather(scene.ask([1]), scene.ask([2])):
+            assert (got.status_code, got.content.endswith(answered[1:])) == (status, True)
     assert scene.sizes == [1, 1, 1, 1, 2]
 
 

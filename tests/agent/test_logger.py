@@ -18,11 +18,14 @@ from salver.local.pki import Pki
 from salver.local.ports import free_port
 from serving.flags import parse
 from serving.http.budget import Budget
-from serving.pod.agent.logger.copying import copy_request
+from serving.http.errors import UpstreamError
+from serving.http.messages import Response
+from serving.pod.agent.logger.copying import copy_request, serve_and_copy
 from serving.pod.agent.logger.logger import PayloadLogger
 from serving.pod.agent.options import Options
 from serving.storage import buckets
 from tests.harness.agent import Agent, Peer
+from tests.harness.http_peers import on_uvloop
 from tests.harness.waiting import eventually, wait_for
 
 IDENTITY = ["--inference-service", "iris", "--namespace", "team", "--endpoint", "", "--component", "predictor"]
@@ -52,7 +55,7 @@ async def logging_with(*flags):
         headers = [(b"ce-id", id_.encode()), (b"content-type", b"text/plain"), (b"content-encoding", coding)]
         return copy_request(payload, logger.capture(logger.begin(headers), "request", headers))
 
-    log.outcomes = logger.backlog.outcomes
+    log.logger, log.outcomes = logger, logger.backlog.outcomes
     try:
         yield log
         await logger.flush(90)
@@ -135,6 +138,27 @@ def test_failed_responses_are_logged_with_their_status_if_asked(tmp_path, runnin
     wait_for(lambda: len(sink.seen) == 3)
     logged = {seen.headers["Ce-Status"]: seen.body for seen in sink.seen}
     assert logged == {"200": b"answer", "500": b"answer", "502": unanswered.content}
+
+
+@pytest.mark.parametrize(("who_leaves", "status"), [("server", "502"), ("caller", "499")])
+@on_uvloop
+async def test_a_stream_that_breaks_off_is_not_logged_as_whole(peers, running, who_leaves, status):
+    async def half():
+        yield b"half"
+        if who_leaves == "caller":
+            writer.close()
+            await asyncio.Future()
+        raise UpstreamError("it died")
+
+    async def serve(*_):
+        return Response(200, (), half())
+
+    sink = running(Peer())
+    async with logging_with("--log-url", sink.url, "--log-mode=response", "--log-failures") as log:
+        port = await peers.serve(lambda request: serve_and_copy(log.logger, request, b"", serve))
+        _, writer = await peers.connect(port, b"GET / HTTP/1.1\r\n\r\n")
+        [seen] = await eventually(lambda: sink.seen)
+    assert (seen.headers["Ce-Status"], seen.body) == (status, b"half")
 
 
 async def test_a_stalled_upload_makes_room_for_other_records(running):

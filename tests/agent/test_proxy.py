@@ -111,14 +111,15 @@ def test_grpc_passes_through_and_is_logged(tmp_path, running, grpc_server):
     echo = running(channel_to(agent)).stream_stream("/test/Echo")
     large = b"a" * 2_000_000
     for number in range(2):  # The second call's headers refer to the first's.
-        call = echo(iter([b"hi", large]), metadata=[("ce-id", str(number)), ("x-tenant", "blue")])
+        metadata = [("ce-id", str(number)), ("x-tenant", "blue")]
+        call = echo(iter([b"hi", large]), metadata=metadata, compression=grpc.Compression.Gzip if number else None)
         assert list(call) == [b"HI", large.upper()]
         assert ("x-trailer", "kept") in call.trailing_metadata()
 
     wait_for(lambda: len(sink.seen) == 4)
     framed = b"\0\0\0\0\2hi\0" + len(large).to_bytes(4) + large
     logged = {(seen.headers["Ce-Id"], seen.headers["Ce-Type"].rpartition(".")[2]): seen for seen in sink.seen}
-    assert logged["1", "request"].body == framed
+    assert logged["0", "request"].body == logged["1", "request"].body == framed
     assert logged["1", "response"].body == framed.replace(b"hi", b"HI").replace(large, large.upper())
     assert logged["1", "response"].headers["Ce-Metadata"] == '{"x-tenant":["blue"]}'
 

@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from serving.http import body, stall
-from serving.http.budget import Budget, Share
+from serving.http.budget import BackgroundShare, Budget, Share
 from serving.http.chain import Chain
 from serving.http.codings import codings_of, decode
 from serving.http.errors import HttpError, Unavailable
@@ -63,6 +63,17 @@ async def test_requests_that_each_want_more_do_not_wait_for_one_another():
     newer.close()
     await tasks[0]
     assert budget.used == 14 * MIB
+
+
+async def test_background_work_gives_way_to_an_answer():
+    budget = Budget(16 * MIB)
+    background, request = BackgroundShare(budget, 6 * MIB), Share(budget, 6 * MIB)
+    answer = asyncio.create_task(request.reserve(4 * MIB, answer=True))
+    async with asyncio.timeout(25):  # It would be refused after 30 s in any case.
+        with pytest.raises(Unavailable):
+            await background.reserve(4 * MIB)
+    background.close()
+    await answer
 
 
 async def test_what_could_never_fit_is_refused_at_once():

@@ -132,6 +132,20 @@ async def test_a_post_to_a_connection_that_was_closed_already_goes_on_a_new_one(
     assert await (await pool.request(origin, b"POST", b"/", body=bytes(size))).read() == b"1"
 
 
+@pytest.mark.parametrize(
+    ("status", "server", "kept"), [(500, b"x", False), (400, b"uvicorn", False), (503, b"x", True)]
+)
+@on_uvloop
+async def test_a_connection_that_may_be_closing_after_an_error_is_not_kept(peers, status, server, kept):
+    async def failing(reader, writer):
+        for count in range(1, 100):
+            await read_message(reader)
+            writer.write(answer(b"%d" % count, status, b"server: %b\r\n" % server))
+
+    origin, pool = Origin(LOOPBACK, await peers.scripted(failing)), Pool()
+    assert [await fetch(pool, origin), await fetch(pool, origin)] == [b"1", b"2" if kept else b"1"]
+
+
 @on_uvloop
 async def test_a_connection_is_not_kept_for_longer_than_the_server_announces(peers):
     async def announcing(reader, writer):

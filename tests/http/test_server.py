@@ -1,10 +1,12 @@
 import asyncio
 import json
+import time
 
 import pytest
 
 from serving.http.body import WINDOW
 from serving.http.budget import Budget
+from serving.http.errors import UpstreamError
 from serving.http.messages import Response
 from serving.http.server import Server
 from serving.http.state import Timeouts
@@ -173,6 +175,34 @@ async def test_time_limits(peers, timeouts, sent, start):
     reader, _ = await peers.connect(await peers.serve(Hanging(), timeouts), sent)
     async with asyncio.timeout(50):
         assert (await reader.read())[:12] == start
+
+
+@on_uvloop
+async def test_one_requests_wait_for_its_body_does_not_count_against_the_next(peers):
+    server = Server(echo, Timeouts(read=0, idle=0, stall=60))
+    peers.stack.push_async_callback(server.close)
+    reader, writer = await peers.connect(await server.listen("127.0.0.1", 0))
+    for later in (0, 100):
+        writer.write(post(b"", b"expect: 100-continue\r\n", length=2))
+        await read_message(reader)
+        [connection] = server._state.connections
+        connection.check_deadlines(time.monotonic() + later)
+        writer.write(b"hi")
+        assert (await read_message(reader))[1] == b"hi"
+
+
+@on_uvloop
+async def test_a_stream_that_breaks_off_does_not_look_whole_in_http_1_0(peers):
+    async def half():
+        yield b"half"
+        raise UpstreamError("it died")
+
+    async def handler(_):
+        return Response(200, (), half())
+
+    reader, _ = await peers.connect(await peers.serve(handler), b"GET / HTTP/1.0\r\n\r\n")
+    with pytest.raises(ConnectionResetError):
+        await reader.read()
 
 
 @pytest.mark.parametrize("size", [70_000, 50 * 2**20], ids=["all sent", "much unsent"])

@@ -127,7 +127,8 @@ class Outbound(Connection):
         self._headers.clear()
         self._length = None
         if self._reply and self._reply.status != 101 and self._head_size <= HEAD_LIMIT:
-            self._reusable = self._parser.should_keep_alive()
+            failed = self._reply.status >= 400
+            self._reusable = self._parser.should_keep_alive() and not (failed and _may_close_unannounced(self._reply))
             self._head_size = self._buffered = 0
             self._reply.finish()
         elif self._reply:
@@ -193,6 +194,11 @@ class Outbound(Connection):
             self._fail(HttpError(400, str(error)))
         finally:
             self._upload = None
+
+
+def _may_close_unannounced(failure: Reply) -> bool:
+    """After an exception uvicorn answers, by default with 500, then logs it, and only then closes the connection."""
+    return failure.status == 500 or first(failure.headers, b"server") == b"uvicorn"
 
 
 async def _pieces(body: bytes) -> AsyncIterator[bytes]:

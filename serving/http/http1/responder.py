@@ -12,7 +12,7 @@ from serving.http.http1.inbound import RequestReader
 from serving.http.http2.responder import Http2Responder
 from serving.http.messages import REQUEST_BYTES, Request, Response, Takeover
 from serving.http.relay import Relay
-from serving.http.sockets import has_hung_up
+from serving.http.sockets import bytes_acknowledged, has_hung_up, reset_on_close
 from serving.http.stall import Stall, stalled
 from serving.http.state import ServerState, as_http_error, log_broken_response
 
@@ -46,6 +46,7 @@ class Responder(RequestReader):
         self._head_since: float | None = self._since
         self._unread_since: float | None = None
         self._upload, self._download = Stall(), Stall()
+        self._upload_began = self._since
 
     @property
     def busy(self) -> bool:
@@ -113,6 +114,8 @@ class Responder(RequestReader):
     def _check_request(self, request: Request, now: float) -> None:
         timeouts, waited = self._server.timeouts, now - self._since
         arriving = self._arriving is request and self._parser is not None
+        if self._upload_began != self._since:
+            self._upload, self._upload_began = Stall(), self._since
         received = request.received if arriving and request.is_awaited else None
         if self._upload.is_over(now, received, REQUEST_BYTES, timeouts.stall, self._budget):
             self._refuse(stalled())
@@ -124,7 +127,8 @@ class Responder(RequestReader):
 
     def _is_not_reading(self, now: float) -> bool:
         unsent = self.transport.get_write_buffer_size()
-        taken = self._written - unsent if unsent else None
+        # The kernel takes more from us only when a third of its buffer is free, which a slow reader needs minutes for.
+        taken = (bytes_acknowledged(self.transport) or self._written - unsent) if unsent else None
         held = self._request.share.held if self._request else unsent
         return self._download.is_over(now, taken, held, self._server.timeouts.stall, self._budget)
 
@@ -234,10 +238,15 @@ class Responder(RequestReader):
             await self._hand_over(response.takeover)
             return False
         body, length = response.body, response.length
+        # In HTTP/1.0 an orderly close would say that the body is whole.
+        if is_unframed := request.legacy and length is None and not isinstance(body, bytes):
+            reset_on_close(self.transport, True)
         if not isinstance(body, bytes) and request.method != b"HEAD" and response.status not in (204, 304):
-            await self._write_stream(body, length, chunked=length is None and not request.legacy)
+            await self._write_stream(body, length, chunked=length is None and not is_unframed)
         if self._writable:
             await self._writable.wait()
+        if is_unframed:
+            reset_on_close(self.transport, False)
         return True
 
     async def _leave_http1(self) -> None:

@@ -55,14 +55,14 @@ def for_one(status: int, headers: Headers, body: bytes) -> Response:
     return Response(status, _own(headers), msgspec.json.encode(missing)[:-1] + comma + rest)
 
 
-def for_each(headers: Headers, body: bytes, counts: Sequence[int]) -> list[Response] | None:
-    """Each caller's part of the answer to a batch. None if it is not JSON."""
+def for_each(headers: Headers, body: bytes, counts: Sequence[int]) -> list[Response]:
+    """Each caller's part of the answer to a batch. Raises Unsplittable."""
     try:
         joined = msgspec.json.decode(body, type=_Joined)
     except msgspec.ValidationError:
         raise Unsplittable("its answer has other members than predictions, model_name and model_version") from None
     except _INVALID:
-        return None
+        raise Unsplittable("its answer is not JSON, or holds NaN") from None
     predictions = elements(joined.predictions, sum(counts))
     if predictions is None or len(predictions) != sum(counts):
         raise Unsplittable("it does not give one prediction for each instance")

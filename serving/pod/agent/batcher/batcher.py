@@ -136,17 +136,17 @@ class Batcher:
                 reply = await self._pool.request(self._server, b"POST", target, headers, joined, share=share)
                 del joined
                 with closing(reply):
-                    if reply.status != 200:
+                    if reply.status >= 400:
                         return
+                    if reply.status != 200:
+                        raise answers.Unsplittable(f"it answers with the status {reply.status}")
                     headers, body = await _read(reply)
             await share.reserve(len(body), answer=True)
-            for answer, response in zip(
-                counts, answers.for_each(headers, body, [*counts.values()]) or (), strict=False
-            ):
+            for answer, response in zip(counts, answers.for_each(headers, body, [*counts.values()]), strict=True):
                 if not answer.done():
                     answer.set_result(response)
         except BodyTooLarge:
-            return
+            self._stop_joining(batch.kind, target, "its answer to a batch is too large")
         except answers.Unsplittable as cause:
             self._stop_joining(batch.kind, target, str(cause))
         except Exception as error:
@@ -180,7 +180,8 @@ class Batcher:
         if len(self._unsplittable) >= _MOST_UNSPLITTABLE:
             self._unsplittable.clear()
         self._unsplittable[hash(kind)] = monotonic() + _UNSPLITTABLE_SECONDS
-        log.warning("Some requests to %r go to the server one by one, because %s", target.partition(b"?")[0], cause)
+        path = target.partition(b"?")[0].decode("latin-1")
+        log.warning("Some requests to %r go to the server one by one, because %s", path, cause)
 
 
 def _tell(batch: _Batch, response: Response | None) -> None:

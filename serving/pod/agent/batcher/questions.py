@@ -1,5 +1,6 @@
 """What a caller asks, and with which other callers it may be asked."""
 
+import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,9 +23,9 @@ LARGEST_JOINED = 8 * 2**20
 MOST_STRINGS = 20_000
 
 # These name one request, or tell how it travelled. A batch has none of them, and they keep no requests apart.
-_OF_ONE_REQUEST = (
-    *(b"b3", b"ce-id", b"forwarded", b"traceparent", b"tracestate", b"user-agent", b"via", b"x-amzn-trace-id"),
-    *(b"x-b3-", b"x-cloud-trace-context", b"x-envoy-", b"x-forwarded-for", b"x-real-ip", b"x-request-id"),
+_OF_ONE_REQUEST = re.compile(
+    rb"b3|ce-id|forwarded|traceparent|tracestate|user-agent|via|x-amzn-trace-id|x-b3-.*|x-cloud-trace-context"
+    rb"|x-envoy-.*|x-forwarded-for|x-real-ip|x-request-id"
 )
 
 
@@ -60,7 +61,7 @@ async def read_question(request: Request, body: bytes, most_instances: int, turn
 
 
 def shared_headers(headers: Headers) -> Headers:
-    return [header for header in headers if not header[0].startswith(_OF_ONE_REQUEST)]
+    return [header for header in headers if not _OF_ONE_REQUEST.fullmatch(header[0])]
 
 
 def join(questions: Sequence[Question]) -> bytes:

@@ -9,8 +9,11 @@ import re
 
 _STRING = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)*+")', re.DOTALL)
 _EXPONENT_AS_POINT = bytes.maketrans(b"eE", b"..")
-# A run of more numbers than this is a tensor, which has one type, and not a row, whose columns each have their own.
-_LONGEST_ROW = 1024
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789,:[", b"000000000---")
+# An integer this long may not fit in 64 bits, and its value then decides its type.
+_LONG_INTEGER = b"-" + b"0" * 19
+# Lists of lists with more numbers than this are a tensor, which has one type. In a row, each column has its own.
+_LONGEST_TABLE = 1024
 
 
 def shape_of(instance: bytes) -> bytes:
@@ -24,8 +27,11 @@ def shape_of(instance: bytes) -> bytes:
 
 
 def _without_values(text: bytes) -> bytes:
-    text = text.translate(None, b" \t\r\n").replace(b"[]", b"[_]").replace(b"true", b"?").replace(b"false", b"?")
+    text = text.translate(None, b" \t\r\n")
+    if _LONG_INTEGER in b"-" + text.translate(_DIGITS_AS_ZERO):
+        return text
+    text = text.replace(b"[]", b"[_]").replace(b"true", b"?").replace(b"false", b"?")
     text = text.translate(_EXPONENT_AS_POINT, b"0123456789+-").replace(b"..", b".")
-    if b"." in text and text.count(b",") > _LONGEST_ROW:
+    if text.startswith((b"[[", b":[[")) and b"." in text and text.count(b",") > _LONGEST_TABLE:
         return text.replace(b".", b"") + b"."
     return text

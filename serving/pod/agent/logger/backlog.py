@@ -91,7 +91,7 @@ class Capture:
         self._backlog = exchange.backlog
         self._kind: Kind = kind
         self._content_type = _text(first(headers, b"content-type"))
-        self._codings = codings_of(headers)
+        self._codings = codings_of(headers), first(headers, b"grpc-encoding")
         self._payload: io.BytesIO | None = io.BytesIO()
         self._backlog.unfinished.add(self)
         self._take(_overhead(exchange.id, self._content_type, exchange.metadata))
@@ -111,9 +111,10 @@ class Capture:
         exchange, payload, self._payload = self._exchange, self._payload.getvalue(), None
         self._backlog.unfinished.discard(self)
         when = exchange.began if self._kind == "request" else time.time()
-        self._backlog.records.put_nowait(
-            Record(self._kind, exchange.id, payload, self._content_type, exchange.metadata, when, self._codings, status)
+        record = Record(
+            self._kind, exchange.id, payload, self._content_type, exchange.metadata, when, *self._codings, status
         )
+        self._backlog.records.put_nowait(record)
 
     def discard(self, cause: str = "the request did not arrive whole") -> None:
         """The record is lost, and counted."""

@@ -10,6 +10,8 @@ from serving.http.state import plain_error_body
 from serving.pod.agent.logger.backlog import Capture, Exchange
 from serving.pod.agent.logger.logger import PayloadLogger
 
+_CALLER_LEFT = 499
+
 
 async def serve_and_copy(
     logger: PayloadLogger, request: Request, body: Body, serve: Callable[[Request, Body], Awaitable[Response]]
@@ -33,21 +35,21 @@ async def serve_and_copy(
         raise
     if not isinstance(body, bytes):
         response.add_done_callback(end_request)
-    _copy_response(logger, exchange, response)
+    _copy_response(logger, exchange, response, has_body=request.method != b"HEAD")
     return response
 
 
 def copy_request(body: Body, capture: Capture) -> Body:
     """The same body, which fills the capture as it is read."""
     if not isinstance(body, bytes):
-        return _tee(body, capture, capture.finish)
+        return _tee(body, capture, capture.finish, capture.discard)
     capture.add(body)
     capture.finish()
     return body
 
 
-def _copy_response(logger: PayloadLogger, exchange: Exchange, response: Response) -> None:
-    """A stream that breaks off is logged as far as it got."""
+def _copy_response(logger: PayloadLogger, exchange: Exchange, response: Response, *, has_body: bool = True) -> None:
+    """A stream that breaks off is logged as far as it got, with a status that tells which end left."""
     if not logger.logs(response.status) or not (capture := logger.capture(exchange, "response", response.headers)):
         return
     ending = Response(response.status, response.headers, trailers=response.trailers)
@@ -62,13 +64,20 @@ def _copy_response(logger: PayloadLogger, exchange: Exchange, response: Response
         capture.add(response.body)
         finish()
     else:
-        response.body = _tee(response.body, capture, finish)
-        response.add_done_callback(finish)
+        response.body = _tee(response.body, capture, finish, lambda: capture.finish(502))
+        # The body of an answer to HEAD is never read.
+        response.add_done_callback(lambda: capture.finish(_CALLER_LEFT) if has_body else finish())
 
 
-async def _tee(body: AsyncIterable[bytes], capture: Capture, finish: Callable[[], None]) -> AsyncIterator[bytes]:
-    async for chunk in body:
-        capture.add(chunk)
-        yield chunk
-        del chunk
+async def _tee(
+    body: AsyncIterable[bytes], capture: Capture, finish: Callable[[], None], fail: Callable[[], None]
+) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in body:
+            capture.add(chunk)
+            yield chunk
+            del chunk
+    except HttpError:
+        fail()
+        raise
     finish()

@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from serving.http.budget import Budget, Share
+from serving.http import grpc
+from serving.http.budget import BackgroundShare, Budget, Share
 from serving.http.codings import decode
 from serving.http.errors import HttpError
 from serving.http.urls import parse_url
@@ -100,7 +101,7 @@ class PayloadLogger:
 
     async def _deliver(self, batch: list[Record]) -> None:
         try:
-            with closing(Share(self.backlog.share.budget)) as share:
+            with closing(BackgroundShare(self.backlog.share.budget)) as share:
                 await self._sink.deliver([await _decoded(record, share) for record in batch], share)
         except Exception as error:  # Each storage SDK has its own tree of errors.
             self.backlog.finish(batch, redact(str(error) or type(error).__name__))
@@ -112,11 +113,13 @@ class PayloadLogger:
 
 async def _decoded(record: Record, share: Share) -> Record:
     """A payload that cannot be decoded is logged as it was sent, with its encoding."""
-    if record.codings:
-        with suppress(HttpError):
-            return replace(
-                record, payload=await decode(record.payload, record.codings, share, BACKLOG_BYTES), codings=()
-            )
+    with suppress(HttpError):
+        if record.codings:
+            payload = await decode(record.payload, record.codings, share, BACKLOG_BYTES)
+            return replace(record, payload=payload, codings=())
+        if record.message_coding and record.message_coding != b"identity":
+            payload = await grpc.decode_messages(record.payload, record.message_coding, share, BACKLOG_BYTES)
+            return replace(record, payload=payload)
     return record
 
 

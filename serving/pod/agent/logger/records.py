@@ -30,6 +30,8 @@ class Record:
     time: float
     codings: Sequence[bytes]
     """The Content-Encoding that is still on the payload."""
+    message_coding: bytes | None
+    """That of the gRPC messages in it whose first byte says that they are compressed."""
     status: int
     """That of a response, or 0."""
 
