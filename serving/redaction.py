@@ -10,7 +10,8 @@ _HIDDEN = "[hidden]"
 _SHORTEST_SECRET = 4
 
 _SECRET_NAME = re.compile(r"secret(?!_dir)|password|token(?!_file|izer)|access_key|keytab|tls_key|headers", re.I)
-_USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
+# People leave a slash in a password unescaped. Then what follows the colon is no port.
+_USER_INFO = re.compile(r"(?<=://)(?:[^/\s:\[]+:(?!\d*/)\S*|[^/\s]+)@")
 # Signed URLs carry their credentials here. HTTP libraries quote them without scheme and host, too.
 _QUERY = re.compile(r"\?[^\s'\"=?]+=[^\s'\"]*[^\s'\".,:)]")
 

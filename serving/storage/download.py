@@ -92,6 +92,11 @@ def _fetch(uri: str, folder: Folder, *, in_parts: bool) -> None:
 
 def _fetch_url(uri: str, folder: Folder, *, in_parts: bool) -> None:
     url = urlsplit(uri)
+    try:
+        _ = url.port
+    except ValueError:
+        # The libraries' own messages would quote the start of the password.
+        raise DownloadError("the URL has no valid port. In a password, write / as %2F, ? as %3F and # as %23") from None
     if azure := _AZURE_HOST.fullmatch(url.hostname or ""):
         from serving.storage.stores.azure import BlobContainer, FileShare
 

@@ -53,6 +53,12 @@ def test_a_failure_leaves_its_cause_without_secrets_and_no_files(tmp_path, file_
     assert not list((tmp_path / "out").iterdir())
 
 
+def test_no_part_of_a_password_with_a_slash_is_shown(tmp_path):
+    result = initialize(tmp_path, "https://ada:hunter/s3cr3t@127.0.0.1:1/m", "out")
+    assert "write / as %2F" in result.message
+    assert not [word for word in ("hunter", "s3cr3t") if word in result.stderr]
+
+
 def test_an_odd_number_of_arguments_shows_the_usage(tmp_path):
     result = initialize(tmp_path, "s3://models/iris")
     assert result.returncode == 1
@@ -67,6 +73,8 @@ REDACTIONS = {
         "models abc123",
         "models [hidden]",
     ),
+    "a slash in a password": ({}, "at https://me:a/b@host/m now", "at https://[hidden]@host/m now"),
+    "not a port and a path": ({}, "https://host:8443/m@v2", "https://host:8443/m@v2"),
     "a query without its host": ({}, "with url: /m.bin?sv=1&sig=x (Caused", "with url: /m.bin?[hidden] (Caused"),
     "not a question": ({"HDFS_SECRET_DIR": "/var/hdfs"}, "is /var/hdfs there? No", "is /var/hdfs there? No"),
 }
