@@ -33,6 +33,8 @@ def _stage(source: str, destination: Path, work: Path) -> None:
     shutil.rmtree(work, ignore_errors=True)  # What an attempt that was killed has left.
     for name in ("new", "scratch"):
         (work / name).mkdir(parents=True)
+    if not source:
+        return  # A custom predictor with an empty STORAGE_URI brings its own model.
     # The Hub's client keeps its own record of what is whole, with which it spares a later attempt those files.
     path = destination if source.startswith("hf://") else work / "new"
     log.info("Downloading %s", source)

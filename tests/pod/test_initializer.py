@@ -59,6 +59,11 @@ def test_no_part_of_a_password_with_a_slash_is_shown(tmp_path):
     assert not [word for word in ("hunter", "s3cr3t") if word in result.stderr]
 
 
+def test_an_empty_source_downloads_nothing(tmp_path):
+    assert initialize(tmp_path, "", "out").returncode == 0
+    assert not list((tmp_path / "out").iterdir())
+
+
 def test_an_odd_number_of_arguments_shows_the_usage(tmp_path):
     result = initialize(tmp_path, "s3://models/iris")
     assert result.returncode == 1
