@@ -25,7 +25,8 @@ def on_uvloop(test):
             asyncio.get_running_loop().set_exception_handler(lambda _, context: problems.append(context))
             async with contextlib.AsyncExitStack() as stack, asyncio.timeout(120):
                 await test(Peers(stack), *args, **kwargs)
-            assert problems == []
+            # grpcio has one poller for the process, which also reports here on what belongs to earlier tests' loops.
+            assert [each for each in problems if "PollerCompletionQueue" not in each["message"]] == []
 
         uvloop.run(main())
 
