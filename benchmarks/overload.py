@@ -19,7 +19,7 @@ from benchmarks.harness.bad_callers import STRAINS, Strain
 from benchmarks.harness.echo import echo_server
 from benchmarks.harness.failure import Failure
 from benchmarks.harness.manager_cluster import start_api_server
-from benchmarks.harness.program import CHECKOUT, SALVER, Program
+from benchmarks.harness.program import CHECKOUT, SALVER, Program, module_server
 from benchmarks.harness.tables import Figure, cell, table
 from salver.local.binaries import CLUSTER
 from salver.local.control_plane import ControlPlane
@@ -96,9 +96,8 @@ async def measure(subject: Subject, strain: Strain, seconds: float, folder: Path
 
 async def run(chosen: list[str], seconds: float) -> None:
     async with AsyncExitStack() as stack:
-        folder, model = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
-        command = [sys.executable, "-m", bad_model.__name__, str(model)]
-        stack.enter_context(Program("the model", command, folder, {"PYTHONPATH": str(CHECKOUT)})).wait_listening(model)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        model = stack.enter_context(module_server("the model", bad_model.__name__, folder))
         plane = ControlPlane(folder, CLUSTER.fetch(), free_port())
         _, client = await start_api_server(stack, plane)
         subjects = [

@@ -6,7 +6,7 @@ import sys
 from salver.local.ports import LOOPBACK
 from serving.http import lifecycle
 from serving.http.budget import Budget
-from serving.http.headers import JSON
+from serving.http.headers import JSON, first
 from serving.http.messages import Request, Response
 from serving.http.server import Server
 
@@ -14,7 +14,7 @@ _LARGE = b'{"predictions":["%b"]}' % (b"x" * 60 * 2**20)
 
 
 async def _answer(request: Request) -> Response:
-    how = next((value for name, value in request.headers if name == b"x-behaviour"), b"echo")
+    how = first(request.headers, b"x-behaviour")
     if how == b"deaf":
         await asyncio.Future()
     body = await request.read()

@@ -2,28 +2,21 @@
 
 import asyncio
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import cast
 
 import httptools
 import uvloop
 
-from benchmarks.harness.program import CHECKOUT, Program
-from salver.local.ports import LOOPBACK, free_port
+from benchmarks.harness.program import module_server
+from salver.local.ports import LOOPBACK
 
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 
 
-@contextmanager
-def echo_server(folder: Path) -> Iterator[int]:
-    """Its port. It runs as a process of its own."""
-    port = free_port()
-    command = [sys.executable, "-m", __name__, str(port)]
-    with Program("the echo server", command, folder, {"PYTHONPATH": str(CHECKOUT)}) as server:
-        server.wait_listening(port)
-        yield port
+def echo_server(folder: Path) -> AbstractContextManager[int]:
+    return module_server("the echo server", __name__, folder)
 
 
 class _Connection(asyncio.Protocol):

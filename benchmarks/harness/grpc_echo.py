@@ -1,27 +1,20 @@
 """A gRPC model that answers with its request."""
 
 import sys
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import grpc
 
-from benchmarks.harness.program import CHECKOUT, Program
-from salver.local.ports import LOOPBACK, free_port
+from benchmarks.harness.program import module_server
+from salver.local.ports import LOOPBACK
 
 METHOD = "/echo/Echo"
 
 
-@contextmanager
-def grpc_echo_server(folder: Path) -> Iterator[int]:
-    """Its port. It runs as a process of its own."""
-    port = free_port()
-    command = [sys.executable, "-m", __name__, str(port)]
-    with Program("the gRPC echo server", command, folder, {"PYTHONPATH": str(CHECKOUT)}) as server:
-        server.wait_listening(port)
-        yield port
+def grpc_echo_server(folder: Path) -> AbstractContextManager[int]:
+    return module_server("the gRPC echo server", __name__, folder)
 
 
 def _serve(port: int) -> None:

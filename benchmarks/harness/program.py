@@ -5,8 +5,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks.harness.failure import Failure
 from salver.local.components import log_tail
-from salver.local.ports import LOOPBACK
+from salver.local.ports import LOOPBACK, free_port
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 EXAMPLES = CHECKOUT / "examples"
@@ -83,6 +83,15 @@ class Program:
         """The most that its first process has ever had resident."""
         self.check_running()
         return int(Path(f"/proc/{self._process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+@contextmanager
+def module_server(name: str, module: str, folder: Path) -> Iterator[int]:
+    """The port of a module of this checkout, which is run as a process of its own with that port as its argument."""
+    port = free_port()
+    with Program(name, [sys.executable, "-m", module, str(port)], folder, {"PYTHONPATH": str(CHECKOUT)}) as server:
+        server.wait_listening(port)
+        yield port
 
 
 def cpu_seconds(pid: int) -> float:

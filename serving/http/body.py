@@ -33,7 +33,7 @@ class Source(Protocol):
 class Incoming(Struct, kw_only=True, eq=False):
     """A message whose head has arrived. Take its body once, with `read` or with `async for`.
 
-    It is a Struct because those are made in C, at a fifth of the cost.
+    It is a Struct because those are made in C, which is faster.
     """
 
     is_answer: ClassVar[bool] = False

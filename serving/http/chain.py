@@ -52,10 +52,10 @@ class Chain:
         return response
 
     def _count_when_done(self, response: Response, seconds: float) -> None:
-        ending = Response(response.status, response.headers, trailers=response.trailers)
+        read_status = grpc.status_reader(response)
 
         def count() -> None:
-            status = grpc.http_status(ending)
+            status = read_status()
             self._meter.observe(status // 100 if status else CANCELLED, seconds)
 
         response.add_done_callback(count)

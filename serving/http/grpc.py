@@ -3,6 +3,8 @@
 import asyncio
 import io
 import struct
+from collections.abc import Callable, Sequence
+from functools import partial
 from urllib.parse import quote
 
 from serving.http.budget import Share
@@ -38,11 +40,20 @@ def error_response(error: HttpError) -> Response:
     return Response(200, [(b"content-type", _CONTENT_TYPE), *error_trailers(error)])
 
 
-def http_status(response: Response) -> int | None:
-    """What a call's outcome would be in HTTP, or None if it has none yet. Any other response has its own."""
-    if response.status != 200 or not (first(response.headers, b"content-type") or b"").startswith(_CONTENT_TYPE):
-        return response.status
-    code = first(response.trailers, b"grpc-status") or first(response.headers, b"grpc-status")
+def status_reader(response: Response) -> Callable[[], int | None]:
+    """Tells what a call's outcome would be in HTTP, or None if it has none yet. Any other response has its own.
+
+    It does not refer to the response, so the response's `on_done` can hold it without forming a cycle.
+    """
+    return partial(_http_status, response.status, response.headers, response.trailers)
+
+
+def _http_status(
+    status: int, headers: Sequence[tuple[bytes, bytes]], trailers: Sequence[tuple[bytes, bytes]]
+) -> int | None:
+    if status != 200 or not (first(headers, b"content-type") or b"").startswith(_CONTENT_TYPE):
+        return status
+    code = first(trailers, b"grpc-status") or first(headers, b"grpc-status")
     if code is None:
         return None
     return _HTTP_STATUSES[int(code)] if code.isdigit() and len(code) < 3 and int(code) < len(_HTTP_STATUSES) else 500

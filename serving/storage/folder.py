@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from serving.storage.errors import DownloadError
-from serving.storage.job import CHUNK_BYTES, Job
+from serving.storage.job import Job
 from serving.storage.links import follow
 
 
@@ -38,9 +38,7 @@ class Folder:
     def write(self, name: str, content: Readable, *, executable: bool = False) -> None:
         path = self.place(name)
         with path.open("wb") as file:
-            while chunk := content.read(CHUNK_BYTES):
-                self.job.advance(len(chunk))
-                file.write(chunk)
+            file.writelines(self.job.chunks(content.read))
         if executable:
             path.chmod(path.stat().st_mode | 0o111)
 

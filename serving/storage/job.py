@@ -5,7 +5,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -40,6 +40,12 @@ class Job:
     @property
     def idle_seconds(self) -> float:
         return time.monotonic() - self._moved_at
+
+    def chunks(self, read: Callable[[int], bytes]) -> Iterator[bytes]:
+        """All that `read` gives, each chunk counted as progress."""
+        while chunk := read(self.chunk_bytes):
+            self.advance(len(chunk))
+            yield chunk
 
     def advance(self, size: int = _LEAST_PROGRESS) -> None:
         """Note bytes that have arrived, or with no size a whole step. Raises if the download has been stopped."""

@@ -70,9 +70,7 @@ def _copy_file(file: RemoteFile, path: Path, job: Job, parts: Executor) -> None:
 
 def _chunks_of(path: Path, job: Job) -> Iterator[bytes]:
     with path.open("rb") as file:
-        while chunk := file.read(job.chunk_bytes):
-            job.advance(len(chunk))
-            yield chunk
+        yield from job.chunks(file.read)
 
 
 def _copy_part(file: RemoteFile, path: Path, job: Job, start: int, stop: int | None) -> None:

@@ -16,7 +16,7 @@ from hyperframe.frame import Frame, GoAwayFrame
 from serving.http.body import Incoming
 from serving.http.budget import Budget, Share, out_of_room
 from serving.http.errors import HttpError, StreamReset, UpstreamError
-from serving.http.headers import HEAD_LIMIT, Headers
+from serving.http.headers import HEAD_LIMIT, Headers, first
 from serving.http.messages import Body
 from serving.http.sockets import Socket
 
@@ -252,4 +252,4 @@ class Stream:
 
 def declared_length(headers: Headers) -> int | None:
     """`h2` has checked that it is a number, and checks the body against it."""
-    return next((int(value) for name, value in headers if name == b"content-length"), None)
+    return None if (length := first(headers, b"content-length")) is None else int(length)

@@ -102,10 +102,7 @@ class Objects:
         pack.seek(-len(inflater.unused_data), io.SEEK_CUR)
 
     def _chunks(self, span: _Span) -> Iterator[bytes]:
-        reader = _Reader(self._file, span)
-        while chunk := reader.read(self._folder.job.chunk_bytes):
-            self._folder.job.advance(len(chunk))
-            yield chunk
+        return self._folder.job.chunks(_Reader(self._file, span).read)
 
     def _hash(self, span: _Span) -> bytes:
         digest = hashlib.new(self._format.name, b"%s %d\0" % (_KINDS.get(span.kind, b""), span.size))

@@ -11,7 +11,7 @@ from msgspec import Raw
 from serving.http.body import DEFAULT_BODY_LIMIT
 from serving.http.codings import codings_of, decode
 from serving.http.errors import HttpError
-from serving.http.headers import JSON, Headers
+from serving.http.headers import JSON, Headers, first
 from serving.http.messages import Request
 from serving.http.proxy import forwarded_headers
 from serving.http.turns import Turns
@@ -78,7 +78,7 @@ def _understand(question: Question, request: Request, most_instances: int) -> No
         request.share.add(len(body))
     question.body = body
     question.headers = [*(header for header in question.headers if header[0] != b"content-type"), *JSON]
-    is_event = any(name == b"ce-specversion" for name, _ in question.headers)
+    is_event = first(question.headers, b"ce-specversion") is not None
     if is_event or len(body) > LARGEST_JOINED or body.count(b'"') > 2 * MOST_STRINGS:
         return
     if not (instances := elements(array, most_instances)):

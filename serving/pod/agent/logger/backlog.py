@@ -91,7 +91,8 @@ class Capture:
         self._backlog = exchange.backlog
         self._kind: Kind = kind
         self._content_type = _text(first(headers, b"content-type"))
-        self._codings = codings_of(headers), first(headers, b"grpc-encoding")
+        self._codings = codings_of(headers)
+        self._message_coding = first(headers, b"grpc-encoding")
         self._payload: io.BytesIO | None = io.BytesIO()
         self._backlog.unfinished.add(self)
         self._take(_overhead(exchange.id, self._content_type, exchange.metadata))
@@ -112,7 +113,15 @@ class Capture:
         self._backlog.unfinished.discard(self)
         when = exchange.began if self._kind == "request" else time.time()
         record = Record(
-            self._kind, exchange.id, payload, self._content_type, exchange.metadata, when, *self._codings, status
+            kind=self._kind,
+            id=exchange.id,
+            payload=payload,
+            content_type=self._content_type,
+            metadata=exchange.metadata,
+            time=when,
+            codings=self._codings,
+            message_coding=self._message_coding,
+            status=status,
         )
         self._backlog.records.put_nowait(record)
 

@@ -52,10 +52,10 @@ def _copy_response(logger: PayloadLogger, exchange: Exchange, response: Response
     """A stream that breaks off is logged as far as it got, with a status that tells which end left."""
     if not logger.logs(response.status) or not (capture := logger.capture(exchange, "response", response.headers)):
         return
-    ending = Response(response.status, response.headers, trailers=response.trailers)
+    read_status, head_status = grpc.status_reader(response), response.status
 
     def finish() -> None:
-        if logger.logs(status := grpc.http_status(ending) or ending.status):
+        if logger.logs(status := read_status() or head_status):
             capture.finish(status)
         else:
             capture.forget()

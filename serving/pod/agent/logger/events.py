@@ -1,7 +1,6 @@
 """Delivering records to an HTTP sink, as CloudEvents in binary mode."""
 
 import asyncio
-import json
 import os
 import ssl
 import time
@@ -15,7 +14,7 @@ from serving.http.errors import UpstreamError
 from serving.http.headers import Headers, encode_headers
 from serving.http.pool import Pool
 from serving.http.urls import Url
-from serving.pod.agent.logger.records import Record, Source, rfc3339
+from serving.pod.agent.logger.records import Record, Source, compact_json, rfc3339
 from serving.text import decode_text
 
 CERTIFICATE_FOLDER = Path("/etc/tls/logger")
@@ -49,7 +48,7 @@ class EventSink:
             "endpoint": source.endpoint,
         }
         if source.annotations:
-            attributes["annotations"] = _compact(source.annotations)
+            attributes["annotations"] = compact_json(source.annotations)
         self._fixed = [(f"ce-{name}".encode(), value.encode()) for name, value in attributes.items()]
 
     async def deliver(self, records: Sequence[Record], share: Share) -> None:
@@ -69,7 +68,7 @@ class EventSink:
             (b"ce-type", record.type.encode()),
             (b"ce-time", rfc3339(record.time).encode()),
             (b"ce-recordedtime", rfc3339(time.time()).encode()),
-            (b"ce-metadata", _compact(record.metadata).encode()),
+            (b"ce-metadata", compact_json(record.metadata).encode()),
         ]
         if record.status and self._with_status:
             headers.append((b"ce-status", b"%d" % record.status))
@@ -86,7 +85,3 @@ class EventSink:
             async for _ in reply:  # Read so that the connection can be used again, but not held.
                 pass
         return reply.status
-
-
-def _compact(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"), sort_keys=True)

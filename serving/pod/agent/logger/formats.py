@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import io
-import json
 import re
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
@@ -13,7 +12,7 @@ import msgspec
 from serving.http.errors import HttpError
 from serving.http.messages import Handler, Request, Response
 from serving.pod.agent.logger.backlog import BACKLOG_BYTES
-from serving.pod.agent.logger.records import Record, Source, rfc3339
+from serving.pod.agent.logger.records import Record, Source, compact_json, rfc3339
 from serving.pod.agent.options import Options
 
 EXTENSION_HEADER = "x-log-marshal-extension"
@@ -112,7 +111,7 @@ def _cell(column: str, value: Any) -> bytes | bool:
     if column in ("url", "sourceUri"):
         scheme, host, path, query = (value.get(part) or "" for part in ("Scheme", "Host", "Path", "RawQuery"))
         value = urlunsplit((scheme, host, quote(path), query, value.get("Fragment") or ""))
-    return (value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True)).encode()
+    return (value if isinstance(value, str) else compact_json(value)).encode()
 
 
 def _csv(columns: tuple[str, ...], rows: list[_Row]) -> bytes:
