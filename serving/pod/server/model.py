@@ -10,7 +10,9 @@ from kserve import Model
 from kserve.errors import InferenceError, InvalidInput
 from kserve.logging import logger
 
-from serving.pod.server.formats import LIGHTGBM, ONNX, SKLEARN, XGBOOST, Format, LoadError, find_model
+from serving.pod.server.files.pickles import saved_version
+from serving.pod.server.files.saved import find_model
+from serving.pod.server.formats import LIGHTGBM, ONNX, SKLEARN, XGBOOST, Format, LoadError
 from serving.pod.server.onnx import load_onnx
 from serving.pod.server.predictor import Payload, Predictor
 from serving.pod.server.tabular import load_lightgbm, load_sklearn, load_xgboost
@@ -51,12 +53,12 @@ class ServedModel(Model):  # type: ignore[misc]
 def load_model(name: str, location: Path, *, preferred: str, threads: int) -> ServedModel:
     """Blocks while it reads the file, and the first time imports its library."""
     try:
-        file = find_model(location, preferred)
-        installed = import_library(file.format)
+        file, _ = find_model(location, preferred)
+        installed = import_library(file.encoding.format)
     except (LoadError, OSError) as error:
         raise LoadError(f"Cannot load model {name}: {error}") from error
 
-    library, saved = file.format.library, file.saved_by()
+    library, saved = file.encoding.format.library, saved_version(file.path)
     note = ""
     if saved and not installed.startswith(saved):
         note = (
@@ -64,7 +66,7 @@ def load_model(name: str, location: Path, *, preferred: str, threads: int) -> Se
             f"save it again with {installed}, or serve it with {saved}."
         )
     try:
-        predictor = _LOADERS[file.format](file.path, threads)
+        predictor = _LOADERS[file.encoding.format](file.path, threads)
     except Exception as error:  # Unpickling runs the model's own code, which can raise anything.
         cause = f"{library} {installed} cannot read {file.path.name}: {_summary(error)}. {note}"
         raise LoadError(f"Cannot load model {name}: {cause}".rstrip()) from error

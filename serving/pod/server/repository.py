@@ -11,7 +11,8 @@ from kserve import ModelRepository, metrics
 from kserve.errors import InvalidInput, ModelNotFound
 from kserve.logging import logger
 
-from serving.pod.server.formats import LoadError, visible
+from serving.pod.server.files.search import visible
+from serving.pod.server.formats import LoadError
 from serving.pod.server.model import ServedModel
 
 # Threads of their own, so that loads never take those of predictions. Few, since each competes with them for the GIL.

@@ -16,7 +16,8 @@ import uvloop
 from kserve.logging import configure_logging, logger, trace_logger
 
 from serving.http.server import bind
-from serving.pod.server.formats import FORMATS, LoadError, visible
+from serving.pod.server.files.search import visible
+from serving.pod.server.formats import FORMATS, LoadError
 from serving.pod.server.model import ServedModel, import_library, load_model
 from serving.pod.server.protocols import grpc_server, rest_server
 from serving.pod.server.repository import Repository

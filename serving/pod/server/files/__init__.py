@@ -1,0 +1,1 @@
+"""From files as people save them to an object that predicts. `folders` and `saved` are the ways in."""
