@@ -149,6 +149,7 @@ LIGHTGBM_FILES = {
     "a byte order mark": ("model.txt", lambda saved: saved.encode("utf-8-sig")),
     "CRLF": ("model.txt", lambda saved: saved.replace("\n", "\r\n").encode()),
     "UTF-16": ("model.bst", lambda saved: saved.encode("utf-16")),
+    "spaces at the ends of lines": ("model.txt", lambda saved: saved.replace("\n", " \n").encode()),
     "blank lines around": ("model.txt", lambda saved: f"\n{saved}\n\n\n".encode()),
 }
 
@@ -346,6 +347,20 @@ REFUSED = {
 def test_files_that_leave_the_answer_in_doubt(tmp_path, fitted, names, preferred, cause):
     with pytest.raises(LoadError, match=re.escape(cause)):
         load(tmp_path, files_of(fitted, names), preferred)
+
+
+def test_a_pipeline_whose_last_step_is_out_of_sight_is_still_a_model(tmp_path, fitted, monkeypatch):
+    from sklearn.pipeline import Pipeline
+
+    from serving.pod.server.files import roles
+
+    labels = files_of(fitted, "label_encoder.pkl")
+    foreign = Pipeline([("scale", fitted.scaler), ("own", SimpleNamespace(predict=len))])
+    assert load(tmp_path, labels | {"a.pkl": dumped(foreign)}).path.name == "a.pkl"
+
+    saved = dumped(fitted.pipeline)
+    monkeypatch.setattr(roles, "_SAMPLE_BYTES", saved.index(b"sklearn.linear_model"))
+    assert load(tmp_path, {"a.pkl": saved}).path.name == "a.pkl"
 
 
 def test_files_beside_the_model_are_never_run(tmp_path, fitted):

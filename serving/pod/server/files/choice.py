@@ -36,7 +36,7 @@ def _check_companions(model: SavedFile, others: list[SavedFile], root: Path) -> 
         raise LoadError(
             f"{listing(preprocessing, root)} is preprocessing that {name} probably needs: without it, the answers "
             "would be wrong. Save both in one scikit-learn Pipeline, and serve that file alone. Only if the model "
-            "includes this step, or its callers apply it, move the preprocessing out of the folder."
+            "includes this step, or its callers apply it, move the preprocessing into a subfolder of the model's."
         )
     is_booster = model.encoding in (Encoding.XGBOOST, Encoding.LIGHTGBM)
     for file in others:

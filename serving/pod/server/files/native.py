@@ -55,7 +55,8 @@ def read_lightgbm(path: Path) -> Any:
     import_library(LIGHTGBM)
     import lightgbm
 
-    text = _whole_lightgbm_model(path, decode_text(path.read_bytes(), "replace").replace("\r\n", "\n").strip())
+    lines = decode_text(path.read_bytes(), "replace").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    text = _whole_lightgbm_model(path, "\n".join(line.rstrip(" \t") for line in lines).strip())
     try:
         return lightgbm.Booster(model_str=text + "\n")
     except json.JSONDecodeError as error:

@@ -18,6 +18,7 @@ from serving.pod.server.files.skops import SCHEMA
 _SAMPLE_BYTES = 4 << 20
 _LIBRARY_MODULE = re.compile(rb"(?:sklearn|xgboost|lightgbm)\.[a-z_.]+")
 _SKOPS_MODULE = re.compile(rb'"__module__":\s*"([\w.]+)"')
+_PICKLED_CLASS = re.compile(rb"\x8c.([A-Za-z_][\w.]*)\x94\x8c.[A-Z]\w*\x94\x93", re.DOTALL)
 _PLAIN_DATA = {"builtins", "__builtin__", "copyreg", "copy_reg", "_codecs", "collections", "datetime", "pathlib"}
 _PLAIN_DATA |= {"numpy", "pandas", "scipy", "joblib"}
 _LABELS = "sklearn.preprocessing._label"
@@ -42,6 +43,8 @@ class _Sample:
     first: str | None
     """The module of the first class that is more than plain data, or "" if the file cannot be made out."""
     libraries: frozenset[str] = frozenset()
+    may_hold_more: bool = True
+    """The file goes on beyond the sample, or has a class of which nothing is known."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class SavedFile:
         predicts = any(not module.startswith(_PREPROCESSING + _NEUTRAL) for module in libraries)
         if first and first.startswith(_PREPROCESSING):
             return Role.PREPROCESSING
-        if first == "sklearn.pipeline" and not predicts and self._has_preprocessing:
+        if first == "sklearn.pipeline" and self._has_preprocessing and not (predicts or self._sample.may_hold_more):
             return Role.PREPROCESSING
         if not predicts and _NAMED_AS_PREPROCESSING.match(self.path.stem):
             return Role.PREPROCESSING
@@ -83,15 +86,18 @@ class SavedFile:
             if self.encoding is Encoding.SKOPS:
                 with zipfile.ZipFile(self.path) as archive, archive.open(SCHEMA) as schema:
                     start = schema.read(_SAMPLE_BYTES)
-                named = (module.decode() for module in _SKOPS_MODULE.findall(start))
+                named = [module.decode() for module in _SKOPS_MODULE.findall(start)]
                 first = next((module for module in named if module.partition(".")[0] not in _PLAIN_DATA), None)
             else:
                 with decompressed(self.path) as stream:
                     start = stream.read(_SAMPLE_BYTES)
+                named = [module.decode() for module in _PICKLED_CLASS.findall(start)]
                 first = _first_module(start)
         except Exception:  # Each decompressor has errors of its own, and loading reports them.
             return _Sample("")
-        return _Sample(first, frozenset(module.decode() for module in _LIBRARY_MODULE.findall(start)))
+        libraries = frozenset(module.decode() for module in _LIBRARY_MODULE.findall(start))
+        unknown = {module.partition(".")[0] for module in named if not module.startswith(_PREPROCESSING + _NEUTRAL)}
+        return _Sample(first, libraries, len(start) == _SAMPLE_BYTES or not unknown <= _PLAIN_DATA)
 
 
 class _Found(Exception):
