@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from graph.router.options import Options
 from graph.router.router import Router
 from graph.router.spec import GraphError
-from graph.router.workers import bind_all, supervise
 from serving.flags import parse_or_exit
 from serving.http import lifecycle
 from serving.http.errors import describe
+from serving.http.workers import bind_all, supervise
 
 if TYPE_CHECKING:
     from graph.router.tracing import Tracing

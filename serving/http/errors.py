@@ -1,6 +1,7 @@
 """What can go wrong in an exchange. Each error knows the status that reports it to a caller.
 
 HttpError
+├── NotFound           404: the path is known, and what it names is not
 ├── BodyTooLarge       413
 ├── Unavailable        503: there is no room or no replica just now
 └── UpstreamError      502: a server gave no complete answer
@@ -30,6 +31,11 @@ class HttpError(Exception):
         copy = type(self).__new__(type(self), *self.args)
         vars(copy).update(vars(self))
         return copy
+
+
+class NotFound(HttpError):
+    def __init__(self, message: str) -> None:
+        super().__init__(404, message)
 
 
 class BodyTooLarge(HttpError):

@@ -9,18 +9,22 @@ from urllib.parse import quote
 
 from serving.http.budget import Share
 from serving.http.codings import decode
-from serving.http.errors import HttpError
+from serving.http.errors import BodyTooLarge, HttpError, NotFound
 from serving.http.headers import Headers, first
 from serving.http.messages import Request, Response
 
 _CONTENT_TYPE = b"application/grpc"
+_HEADERS = ((b"content-type", _CONTENT_TYPE),)
+_SUCCESS = ((b"grpc-status", b"0"),)
 _MESSAGE_HEAD = struct.Struct(">?I")
 _PRINTABLE = bytes(range(0x20, 0x7F)).replace(b"%", b"")
 
 # The HTTP status that google.rpc.Code gives for each of gRPC's codes, from OK to UNAUTHENTICATED.
 _HTTP_STATUSES = (200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401)
 _CODES = {400: 3, 401: 16, 403: 7, 404: 12, 408: 4, 413: 8, 429: 8, 431: 8, 501: 12, 502: 14, 503: 14, 504: 4}
-_INTERNAL = 13
+_NOT_FOUND, _INTERNAL = 5, 13
+# Clients refuse trailers over 8 KiB, and quoting can triple a message.
+_MESSAGE_BYTES = 2500
 
 
 def is_call(request: Request) -> bool:
@@ -32,12 +36,31 @@ def is_call(request: Request) -> bool:
 
 
 def error_trailers(error: HttpError) -> Headers:
-    code = _CODES.get(error.status, _INTERNAL)
-    return [(b"grpc-status", b"%d" % code), (b"grpc-message", quote(str(error), _PRINTABLE).encode())]
+    code = _NOT_FOUND if isinstance(error, NotFound) else _CODES.get(error.status, _INTERNAL)
+    message = str(error).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
+    return [(b"grpc-status", b"%d" % code), (b"grpc-message", quote(message, _PRINTABLE).encode())]
 
 
 def error_response(error: HttpError) -> Response:
-    return Response(200, [(b"content-type", _CONTENT_TYPE), *error_trailers(error)])
+    return Response(200, [*_HEADERS, *error_trailers(error)])
+
+
+def unary_response(message: bytes) -> Response:
+    return Response(200, _HEADERS, _MESSAGE_HEAD.pack(False, len(message)) + message, trailers=_SUCCESS)
+
+
+async def read_message(request: Request, limit: int) -> bytes:
+    """The one message of a unary call, decompressed. Raises HttpError."""
+    try:
+        body = await request.read(limit + _MESSAGE_HEAD.size)
+    except BodyTooLarge:
+        raise BodyTooLarge(limit) from None
+    if len(body) < _MESSAGE_HEAD.size or _MESSAGE_HEAD.unpack_from(body)[1] != len(body) - _MESSAGE_HEAD.size:
+        raise HttpError(400, "the call must have exactly one message")
+    message = body[_MESSAGE_HEAD.size :]
+    if not body[0]:
+        return message
+    return await decode(message, [first(request.headers, b"grpc-encoding") or b"identity"], request.share, limit)
 
 
 def status_reader(response: Response) -> Callable[[], int | None]:

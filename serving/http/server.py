@@ -79,14 +79,18 @@ class Server:
         loop = asyncio.get_running_loop()
         self._listeners.append(await loop.create_server(self._connect, sock=listener, backlog=_BACKLOG))
 
+    def send_callers_away(self) -> None:
+        """Go on serving, but tell each caller to close its connection, with GOAWAY in HTTP/2."""
+        self._state.closing = True
+
     async def drain(self, quiet: float = 5, limit: float = 25) -> None:
         """Serve until `quiet` seconds pass with no new request, then close, all within `limit` seconds.
 
-        Callers keep arriving until every proxy has heard that the pod is going. Each is told to close its
-        connection, with GOAWAY in HTTP/2, so that its next request goes elsewhere.
+        Callers keep arriving until every proxy has heard that the pod is going. Each is sent away, so that its next
+        request goes elsewhere.
         """
         started = monotonic()
-        self._state.closing = True
+        self.send_callers_away()
         while True:
             wait = min(max(started, self.last_request) + quiet, started + limit / 2) - monotonic()
             if wait <= 0:

@@ -24,6 +24,7 @@ from serving.pod.agent.logger.logger import PayloadLogger
 from serving.pod.agent.options import OptionError, Options, positive
 from serving.pod.agent.pages import Pages
 from serving.pod.agent.readiness import LOOPBACK, Readiness, probes_from
+from serving.pod.draining import AGENT_DRAIN_SECONDS, AGENT_FLUSH_SECONDS, AGENT_QUIET_SECONDS, hold_server
 from serving.pod.termination import fail
 from serving.trained_model.puller.puller import PARALLEL_DOWNLOADS, Puller
 
@@ -32,8 +33,6 @@ log = logging.getLogger(__name__)
 # With the interpreter, the storage SDKs and the puller's downloads, this stays under half of the shipped 1Gi.
 _BUDGET_BYTES = 256 * 2**20
 _UNIX_SOCKET = "\0/kserve/agent.sock"
-# The drain and the flush together end inside Kubernetes' default grace period of 30 s.
-_QUIET_SECONDS, _DRAIN_SECONDS, _FLUSH_SECONDS = 5, 22, 6
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -82,9 +81,11 @@ async def _run(options: Options, environment: Mapping[str, str], stop: asyncio.E
             pages.puller.new_revision()
         if front.batcher:
             front.batcher.flush()
-        await server.drain(_QUIET_SECONDS, _DRAIN_SECONDS)
+        holding = tasks.create_task(hold_server(front.pool, front.server, front.budget))
+        await server.drain(AGENT_QUIET_SECONDS, AGENT_DRAIN_SECONDS)
+        holding.cancel()
         if front.logger:
-            await front.logger.flush(_FLUSH_SECONDS)
+            await front.logger.flush(AGENT_FLUSH_SECONDS)
         for task in background:
             task.cancel()
     if side_server:

@@ -1,17 +1,18 @@
-"""The entry point. It imports the SDK late, so that a missing extra gets a message instead of a traceback."""
+"""The entry point. It imports the server late, so that a missing extra gets a message instead of a traceback."""
 
 from collections.abc import Sequence
 
 from serving.pod.server.formats import LoadError
+from serving.pod.server.options import parse_options
 from serving.pod.termination import fail
 from serving.startup import lasting_objects
 
 
 def main(arguments: Sequence[str]) -> int:
+    options = parse_options(arguments)
     try:
         with lasting_objects():
-            from serving.pod.server.options import parse_options
-            from serving.pod.server.serve import ListenError, serve
+            from serving.pod.server.serve import StartError, serve
     except ModuleNotFoundError as error:
         return fail(
             f"The model server needs the Python package {error.name}. "
@@ -19,7 +20,6 @@ def main(arguments: Sequence[str]) -> int:
         )
 
     try:
-        serve(parse_options(arguments))
-    except (LoadError, ListenError) as error:
+        return serve(options)
+    except (LoadError, StartError) as error:
         return fail(str(error))
-    return 0

@@ -1,87 +1,162 @@
 """The server's life: find the models, listen, answer until SIGTERM, drain."""
 
-import argparse
 import asyncio
 import logging
 import os
-import re
 import signal
+import socket
+import sys
 import tempfile
 import time
-import warnings
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import uvloop
-from kserve.logging import configure_logging, logger, trace_logger
-
-from serving.http.server import bind
-from serving.pod.server.files.search import visible
-from serving.pod.server.formats import FORMATS, LoadError
-from serving.pod.server.model import ServedModel, import_library, load_model
-from serving.pod.server.protocols import grpc_server, rest_server
-from serving.pod.server.repository import Repository
+from serving.http import lifecycle
+from serving.http.budget import Budget
+from serving.http.errors import describe
+from serving.http.meter import Meter
+from serving.http.server import Server, bind
+from serving.http.state import Timeouts
+from serving.http.workers import check_free, supervise
+from serving.pod.draining import SERVER_DRAIN_SECONDS, SERVER_QUIET_SECONDS, SERVER_STOP_SECONDS
+from serving.pod.server import logs
+from serving.pod.server.files.folders import Contents, models_in
+from serving.pod.server.formats import FORMATS, LoadError, import_library
+from serving.pod.server.front import Front
+from serving.pod.server.models.loading import load_model
+from serving.pod.server.options import Options
+from serving.pod.server.repository import Models, Repository
+from serving.pod.server.scheduler import Capacity
 from serving.startup import lasting_objects
-from serving.storage.destination import download_all
-from serving.storage.errors import DownloadError
 
-_DRAIN_SECONDS = 30
+log = logging.getLogger(__name__)
+
+_LOOPBACK = "127.0.0.1"
 _MODELCAR_SECONDS = 60
-_PASSED_PROBE = re.compile(r'/(ready|live) HTTP/[\d.]+" 200')
+_BUDGET_BYTES = 256 * 2**20
+# Threads start only when they are needed. Each model has its own, lower limit, so that none takes them all.
+_MOST_THREADS = 512
 
 
-class ListenError(Exception):
-    def __init__(self, host: str, port: int, cause: object) -> None:
-        super().__init__(f"Cannot listen on {host or '*'}:{port}: {cause}")
+class StartError(Exception):
+    """The message says why the server cannot run."""
 
 
-def serve(options: argparse.Namespace) -> None:
-    _set_up_logging(options)
-    if options.workers > 1:
-        logger.warning("--workers has no effect: this server is one process, and predicts on a pool of threads.")
-
-    with lasting_objects():
-        repository = _open_repository(options)
-    run = asyncio.run if options.event_loop == "asyncio" else uvloop.run
+def serve(options: Options) -> int:
+    """Returns the exit status. Raises LoadError or StartError."""
     try:
-        run(_answer(repository, options))
-    finally:
-        repository.close()
-
-
-def _set_up_logging(options: argparse.Namespace) -> None:
-    if options.configure_logging:
-        configure_logging(options.log_config_file)
-    # Each request has an access line and a latency line already. These would add two timings and two warnings.
-    trace_logger.addFilter(lambda record: not str(record.msg).startswith("kserve.io."))
-    warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")
-    # The kubelet and the agent probe all the time.
-    logging.getLogger("uvicorn.access").addFilter(lambda record: not _PASSED_PROBE.search(record.getMessage()))
-
-
-def _open_repository(options: argparse.Namespace) -> Repository:
-    """A lone model is loaded before any port opens, since the default readiness probe only connects."""
-
-    def read(name: str, location: Path) -> ServedModel:
-        model = load_model(name, location, preferred=options.framework, threads=options.nthread)
-        model.enable_latency_logging = options.enable_latency_logging
-        return model
-
+        logs.set_up(configure=options.configure_logging, config_file=options.log_config_file)
+    except ValueError as error:
+        raise StartError(str(error)) from error
     if options.framework:
-        import_library(FORMATS[options.framework])
+        with lasting_objects():
+            import_library(FORMATS[options.framework])
     folder = _local_folder(options.model_dir)
-    repository = Repository(folder, read)
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    contents = models_in(folder, options.model_name, in_pod=in_pod, preferred=options.framework)
+    if options.workers == 1:
+        _Worker(options, folder, contents, Meter(), ()).run(0, None)
+        return 0
+
+    for port in _ports(options):
+        with _listening(options.bind_address, port):
+            check_free(options.bind_address, port)
+    private = [bind(_LOOPBACK, 0) for _ in range(options.workers)]
+    ports = [listener.getsockname()[1] for listener in private]
+    # Each loads for itself after the fork, which the libraries' pools of threads would not survive.
+    return supervise(private, _Worker(options, folder, contents, Meter(options.workers), ports).run)
+
+
+@dataclass(frozen=True)
+class _Worker:
+    options: Options
+    folder: Path
+    contents: Contents
+    meter: Meter
+    private_ports: Sequence[int]
+
+    def run(self, index: int, private: socket.socket | None) -> None:
+        options = self.options
+        self.meter.write_as(index)
+        budget = Budget(max(_BUDGET_BYTES, 4 * options.max_body_bytes))
+        threads = ThreadPoolExecutor(_MOST_THREADS, "predict")
+        capacity = Capacity(threads, options.max_asyncio_workers, options.max_waiting_requests, budget.limit // 4)
+        read = partial(load_model, preferred=options.framework, threads=options.nthread)
+        repository = Repository(self.folder, read, capacity)
+        # Before any port opens, since the default readiness probe only connects.
+        with lasting_objects():
+            repository.require(self.contents.required)
+        # The event loop waits this long for the GIL, each time, while a model's Python code runs.
+        sys.setswitchinterval(0.001)
+        lifecycle.run(self._answer(repository, budget, private))
+
+    async def _answer(self, repository: Repository, budget: Budget, private: socket.socket | None) -> None:
+        options, models = self.options, await self._models(repository, private)
+        configured = options.log_config_file or not options.configure_logging
+        logger = logging.getLogger("uvicorn.access") if configured else None
+        requests = logs.RequestLog(latencies=options.enable_latency_logging, logger=logger)
+        front = Front(models, options, self.meter, budget, requests)
+        server = Server(front.handle, Timeouts(idle=options.timeout_keep_alive), budget=budget)
+
+        stop, interrupted = lifecycle.stop_signal(), asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: (interrupted.set(), stop.set()))
+        initial = asyncio.create_task(repository.try_all(self.contents.optional))
+        for port in _ports(options):
+            with _listening(options.bind_address, port):
+                await server.accept_from(bind(options.bind_address, port, reuse_port=bool(private)))
+        log.info("Listening on %s:%d", options.bind_address or "*", options.http_port)
+
+        await stop.wait()
+        log.info("Draining")
+        await _drain(server, front, interrupted)
+        initial.cancel()
+        requests.flush()
+        logging.shutdown()
+        os._exit(0)  # A normal exit would wait for threads that a model's own code may never give back.
+
+    async def _models(self, repository: Repository, private: socket.socket | None) -> Models:
+        if not private:
+            return repository
+        from serving.pod.server.workers import Workers
+
+        workers = Workers(repository, self.private_ports)
+        await Server(workers.answer_sibling).accept_from(private)
+        return workers
+
+
+async def _drain(server: Server, front: Front, interrupted: asyncio.Event) -> None:
+    """Serve for as long as the agent or a gateway still sends requests. Somebody who pressed Ctrl-C has neither."""
+    server.send_callers_away()
+    began = time.monotonic()
+    while not interrupted.is_set():
+        end = min(max(began, front.last_needed) + SERVER_QUIET_SECONDS, began + SERVER_DRAIN_SECONDS)
+        if time.monotonic() >= end:
+            break
+        await asyncio.sleep(0.05)
+    await server.close(grace=began + SERVER_STOP_SECONDS - time.monotonic())
+
+
+def _ports(options: Options) -> list[int]:
+    return list(dict.fromkeys([options.http_port, *[options.grpc_port] * options.enable_grpc]))
+
+
+@contextmanager
+def _listening(host: str, port: int) -> Iterator[None]:
     try:
-        holds_many = folder.is_dir() and all(path.is_dir() for path in visible(folder))
+        yield
     except OSError as error:
-        raise LoadError(f"Cannot read {folder}: {error.strerror}.") from error
-    if not holds_many:
-        repository.serve_alone(options.model_name)
-    return repository
+        raise StartError(f"Cannot listen on {host or '*'}:{port}: {describe(error)}") from error
 
 
 def _local_folder(model_dir: str) -> Path:
     if "://" in model_dir and not model_dir.startswith("file://"):
+        from serving.storage.destination import download_all
+        from serving.storage.errors import DownloadError
+
         folder = Path(tempfile.mkdtemp(prefix="model-"))
         try:
             download_all([(model_dir, folder)])
@@ -96,32 +171,3 @@ def _local_folder(model_dir: str) -> Path:
         while not folder.exists() and time.monotonic() < deadline:
             time.sleep(0.1)
     return folder
-
-
-async def _answer(repository: Repository, options: argparse.Namespace) -> None:
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(options.max_asyncio_workers, "predict"))
-    host: str = options.bind_address
-    rest = rest_server(repository, options)
-    rpc = grpc_server(repository, options)
-    if options.enable_grpc:
-        try:
-            rpc.add_insecure_port(f"{f'[{host}]' if ':' in host else host or '[::]'}:{options.grpc_port}")
-        except RuntimeError as error:
-            raise ListenError(host, options.grpc_port, "the port is in use, or the address is not local") from error
-    try:
-        listener = bind(host, options.http_port)
-    except (OSError, OverflowError) as error:
-        raise ListenError(host, options.http_port, error) from error
-
-    # uvicorn drains on these, then raises them again for the handler that it found.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, rest.handle_exit)
-    await rpc.start()
-    initial = None if repository.ready else asyncio.create_task(repository.load_subfolders())
-    logger.info("Listening on %s:%d", host or "*", options.http_port)
-    try:
-        await rest.serve([listener])
-    finally:
-        if initial:
-            initial.cancel()
-        await rpc.stop(_DRAIN_SECONDS)

@@ -26,6 +26,13 @@ def bind_all(host: str, port: int, count: int) -> list[socket.socket]:
     return [bind(host, port, reuse_port=True) for _ in range(count)]
 
 
+def check_free(host: str, port: int) -> None:
+    """For workers that bind later, by themselves. Raises OSError, and opens no port meanwhile."""
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
+        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+        trial.bind((host, port))
+
+
 def supervise(listeners: list[socket.socket], work: Callable[[int, socket.socket], None]) -> int:
     """Fork a worker for each socket. If one dies the rest drain and the status is 1, so the container is restarted."""
     orphaned, parent_alive = os.pipe()

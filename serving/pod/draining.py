@@ -1,0 +1,29 @@
+"""How the agent and the model server stop. A kubelet signals both at once, and kills them after 30 s by default.
+
+The server must outlast the agent, which may go on taking requests and holding them for a batch.
+"""
+
+import asyncio
+from contextlib import closing, suppress
+
+from serving.http.budget import Budget, Share
+from serving.http.errors import HttpError
+from serving.http.pool import Pool
+from serving.http.urls import Origin
+
+AGENT_QUIET_SECONDS, AGENT_DRAIN_SECONDS, AGENT_FLUSH_SECONDS = 5, 22, 6
+SERVER_QUIET_SECONDS, SERVER_DRAIN_SECONDS, SERVER_STOP_SECONDS = 6, 23, 29
+
+DRAINING_AGENT = b"salver-agent/draining"
+"""A User-Agent. Other probes go on while a pod stops, so only one with this counts as a request."""
+
+_HOLD = b"GET /v2/health/live HTTP/1.1\r\nhost: localhost\r\nuser-agent: %b\r\n\r\n" % DRAINING_AGENT
+_HOLD_SECONDS = 2
+
+
+async def hold_server(pool: Pool, server: Origin, budget: Budget) -> None:
+    """Until cancelled, tell the server that the agent may still have a request for it. Other servers see a probe."""
+    while True:
+        await asyncio.sleep(_HOLD_SECONDS)
+        with suppress(HttpError), closing(Share(budget)) as share:
+            (await pool.send(server, _HOLD, b"", share)).close()

@@ -1,0 +1,88 @@
+"""The way of a prediction in any protocol: decode, wait for the model, encode."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from time import perf_counter
+from typing import TypeVar
+
+from serving.http.errors import HttpError
+from serving.http.messages import Request, Response
+from serving.pod.server.logs import RequestLog
+from serving.pod.server.models.model import Model
+from serving.pod.server.protocols.calls import Call, Decoder
+from serving.pod.server.repository import Models
+from serving.pod.server.scheduler import refusal
+from serving.pod.server.tables.forms import Array, BadInput
+
+T = TypeVar("T")
+
+_LARGE_BYTES = 512 * 2**10
+
+
+class Inference:
+    def __init__(self, models: Models, body_limit: int, log: RequestLog) -> None:
+        self.body_limit = body_limit
+        self._models, self._log = models, log
+        # One at a time, as a body's Python objects are many times its size, and more threads would share one GIL.
+        self._large_bodies = ThreadPoolExecutor(1, "codec")
+
+    def check_room(self, model_name: str) -> None:
+        """Spares a caller the upload of a request that would be refused."""
+        self._models.get(model_name).scheduler.check_room()
+
+    async def answer(self, request: Request, model_name: str, decode: Decoder, size: int) -> Response:
+        served = self._models.get(model_name)
+        began = perf_counter()
+        if size <= _LARGE_BYTES:
+            call, parts, wanted = _read(model_name, served.model, decode)
+        else:
+            served.scheduler.check_room(size)
+            call, parts, wanted = await self._elsewhere(partial(_read, model_name, served.model, decode))
+            request.share.add(sum(part.nbytes for part in parts))
+
+        decoded = perf_counter()
+        waiting = served.scheduler.submit(parts, wanted, size)
+        try:
+            outputs = await waiting
+        except asyncio.CancelledError:
+            served.scheduler.withdraw(waiting)
+            raise
+        if isinstance(outputs, HttpError):
+            raise outputs.anew()
+
+        predicted = perf_counter()
+        if sum([array.nbytes for array in outputs.values()]) <= _LARGE_BYTES:
+            response = call.response(model_name, outputs)
+        else:
+            response = await self._elsewhere(partial(call.response, model_name, outputs))
+        assert isinstance(response.body, bytes)
+        request.share.add(len(response.body))
+        seconds = (decoded - began, predicted - decoded, perf_counter() - predicted)
+        served.timings.observe(seconds)
+        self._log.predicted(request, call.id, seconds)
+        return response
+
+    async def _elsewhere(self, work: Callable[[], T]) -> T:
+        """An error comes back as a value: raised through a future, it would keep the body in a cycle."""
+
+        def attempt() -> T | HttpError:
+            try:
+                return work()
+            except HttpError as error:
+                return error.anew()
+
+        result = await asyncio.get_running_loop().run_in_executor(self._large_bodies, attempt)
+        if isinstance(result, HttpError):
+            raise result.anew()
+        return result
+
+
+def _read(name: str, model: Model, decode: Decoder) -> tuple[Call, list[Array], tuple[str, ...]]:
+    try:
+        table, call = decode()
+        wanted = model.select(call.outputs)
+        return call, model.signature.read(table), wanted
+    except BadInput as error:
+        raise refusal(name, error) from None

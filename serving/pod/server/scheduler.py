@@ -1,0 +1,195 @@
+"""When and where one model is called, and for which of the requests that wait for it.
+
+Most of a small prediction's cost is the call, so small requests that are waiting share one, if the model is row-wise.
+None waits for others to arrive. A call that is known to be brief runs on the event loop, and any other on a thread.
+"""
+
+import asyncio
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from time import thread_time
+
+import numpy as np
+from msgspec import Struct
+
+from serving.http.errors import HttpError, Unavailable
+from serving.pod.server.formats import summary
+from serving.pod.server.models.model import Fields, Model
+from serving.pod.server.tables.forms import Array, BadInput
+from serving.pod.server.tables.untyped import Outputs
+
+Result = Outputs | HttpError
+"""An error is a value here, as one that was raised would keep its request's rows in a cycle."""
+
+_SMALL_BYTES = 32 * 2**10
+_MERGED_BYTES = 256 * 2**10
+_BRIEF_SECONDS = 0.002
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What each model may use."""
+
+    threads: Executor
+    calls: int
+    waiting_requests: int
+    waiting_bytes: int
+
+
+class _Job(Struct, gc=False):
+    parts: list[Array]
+    outputs: tuple[str, ...]
+    size: int
+
+
+_Jobs = dict["asyncio.Future[Result]", _Job]
+
+
+class Scheduler:
+    def __init__(self, name: str, model: Model, capacity: Capacity) -> None:
+        self._name, self._model, self._capacity = name, model, capacity
+        self._waiting: _Jobs = {}
+        self._waiting_bytes = 0
+        self._calls = 0
+        self._is_merging = False
+        self._is_due = False
+        self._brief_bytes = 0
+        """Calls for requests of up to this size have been brief."""
+
+    def check_room(self, size: int = 0) -> None:
+        waiting, capacity = len(self._waiting), self._capacity
+        if waiting >= capacity.waiting_requests or (waiting and self._waiting_bytes + size > capacity.waiting_bytes):
+            raise Unavailable(f"Model {self._name} is busy: {waiting} requests already wait for it.")
+
+    def submit(self, parts: list[Array], outputs: tuple[str, ...], size: int) -> "asyncio.Future[Result]":
+        """`size` is that of the request's body. A caller that leaves must `withdraw`."""
+        self.check_room(size)
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Result] = loop.create_future()
+        self._waiting[future] = _Job(parts, outputs, size)
+        self._waiting_bytes += size
+        if not self._is_due:
+            self._is_due = True
+            loop.call_soon(self._start_calls, -1)
+        return future
+
+    def withdraw(self, future: "asyncio.Future[Result]") -> None:
+        if job := self._waiting.pop(future, None):
+            self._waiting_bytes -= job.size
+
+    def _start_calls(self, seen: int) -> None:
+        loop = asyncio.get_running_loop()
+        # While each pass of the loop brings more, they are requests that had already reached a socket.
+        if self._model.is_row_wise and len(self._waiting) > seen and self._waiting_bytes < _MERGED_BYTES:
+            loop.call_soon(self._start_calls, len(self._waiting))
+            return
+        self._is_due = False
+        while self._calls < self._capacity.calls and (jobs := self._take()):
+            size = sum(job.size for job in jobs.values())
+            if size <= 2 * self._brief_bytes:
+                self._settle(jobs, size, *self._run(jobs))
+                self._look_again()
+                return
+            merges = self._merges(next(iter(jobs.values())))
+            self._calls += 1
+            self._is_merging |= merges
+            call = loop.run_in_executor(self._capacity.threads, self._run, jobs)
+            call.add_done_callback(partial(self._finish, jobs, size, merges))
+
+    def _look_again(self) -> None:
+        if self._waiting and not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_soon(self._start_calls, -1)
+
+    def _merges(self, job: _Job) -> bool:
+        return self._model.is_row_wise and job.size <= _SMALL_BYTES
+
+    def _take(self) -> _Jobs:
+        """The oldest request that can start, with those that can share its call. One shared call runs at a time."""
+        jobs: _Jobs = {}
+        first, size = None, 0
+        for future, job in self._waiting.items():
+            if future.done():
+                continue
+            if not self._merges(job):
+                if first is None:
+                    jobs[future] = job
+                    break
+            elif not self._is_merging and (first is None or _are_alike(first, job)):
+                first, jobs[future] = first or job, job
+                if (size := size + job.size) >= _MERGED_BYTES:
+                    break
+        for future in jobs:
+            self._waiting_bytes -= self._waiting.pop(future).size
+        return jobs
+
+    def _finish(self, jobs: _Jobs, size: int, merges: bool, call: "asyncio.Future[tuple[list[Result], float]]") -> None:
+        self._calls -= 1
+        self._is_merging &= not merges
+        self._settle(jobs, size, *call.result())
+        self._look_again()
+
+    def _settle(self, jobs: _Jobs, size: int, results: list[Result], seconds: float) -> None:
+        for future, result in zip(jobs, results, strict=True):
+            if not future.done():
+                future.set_result(result)
+        if seconds > _BRIEF_SECONDS:
+            self._brief_bytes = min(self._brief_bytes, size // 4)
+        # A refusal is quick whatever the model, and its own code may wait for anything.
+        elif size > self._brief_bytes and self._model.is_row_wise and not isinstance(results[0], HttpError):
+            self._brief_bytes = min(size, _MERGED_BYTES)
+
+    def _run(self, jobs: _Jobs) -> tuple[list[Result], float]:
+        """On any thread. Returns a result for each, and the CPU time."""
+        began = thread_time()
+        results = self._merged(list(jobs.values())) if len(jobs) > 1 else None
+        if results is None:
+            results = [_LEFT if future.done() else self._alone(job) for future, job in jobs.items()]
+        return results, thread_time() - began
+
+    def _merged(self, jobs: list[_Job]) -> list[Result] | None:
+        try:
+            parts = [np.concatenate(each) for each in zip(*(job.parts for job in jobs), strict=True)]
+            outputs = self._model.call(parts, jobs[0].outputs)
+        except Exception:  # Each is asked again, so that only the one at fault is refused.
+            return None
+        if any(array.shape[:1] != parts[0].shape[:1] for array in outputs.values()):
+            return None
+        results: list[Result] = []
+        end = 0
+        for job in jobs:
+            start, end = end, end + len(job.parts[0])
+            share = {name: array[start:end] for name, array in outputs.items()}
+            results.append(Fields(share) if type(outputs) is Fields else share)
+        return results
+
+    def _alone(self, job: _Job) -> Result:
+        try:
+            return self._model.call(job.parts, job.outputs)
+        except BadInput as error:
+            return refusal(self._name, error)
+        except BaseException as error:  # Its own code may even call sys.exit.
+            faults = self._model.signature.faults(job.parts)
+            # pandas raises AttributeError for a column that has another type than the code expects.
+            if isinstance(error, ValueError | TypeError | LookupError) or (faults and type(error) is AttributeError):
+                return refusal(self._name, "; ".join([*faults[:5], summary(error)[:1000]]), self._model.note)
+            return HttpError(500, f"Model {self._name} failed: {summary(error)[:1000]}. {self._model.note}".rstrip())
+
+
+_LEFT = HttpError(499, "the caller has left")
+
+
+def refusal(model_name: str, cause: object, note: str = "") -> HttpError:
+    return HttpError(400, f"Model {model_name} cannot use this input: {cause}. {note}".rstrip())
+
+
+def _are_alike(one: _Job, other: _Job) -> bool:
+    """Joining integers with floats would change them."""
+    if one.outputs != other.outputs:
+        return False
+    return len(one.parts) == 1 and one.parts[0].dtype is other.parts[0].dtype or _dtypes(one) == _dtypes(other)
+
+
+def _dtypes(job: _Job) -> list[object]:
+    return [part.dtype for part in job.parts]
