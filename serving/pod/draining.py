@@ -4,9 +4,8 @@ The server must outlast the agent, which may go on taking requests and holding t
 """
 
 import asyncio
-from contextlib import closing, suppress
+from contextlib import suppress
 
-from serving.http.budget import Budget, Share
 from serving.http.errors import HttpError
 from serving.http.pool import Pool
 from serving.http.urls import Origin
@@ -17,13 +16,12 @@ SERVER_QUIET_SECONDS, SERVER_DRAIN_SECONDS, SERVER_STOP_SECONDS = 6, 23, 29
 DRAINING_AGENT = b"salver-agent/draining"
 """A User-Agent. Other probes go on while a pod stops, so only one with this counts as a request."""
 
-_HOLD = b"GET /v2/health/live HTTP/1.1\r\nhost: localhost\r\nuser-agent: %b\r\n\r\n" % DRAINING_AGENT
 _HOLD_SECONDS = 2
 
 
-async def hold_server(pool: Pool, server: Origin, budget: Budget) -> None:
+async def hold_server(pool: Pool, server: Origin) -> None:
     """Until cancelled, tell the server that the agent may still have a request for it. Other servers see a probe."""
     while True:
         await asyncio.sleep(_HOLD_SECONDS)
-        with suppress(HttpError), closing(Share(budget)) as share:
-            (await pool.send(server, _HOLD, b"", share)).close()
+        with suppress(HttpError):
+            (await pool.request(server, b"GET", b"/v2/health/live", [(b"user-agent", DRAINING_AGENT)])).close()

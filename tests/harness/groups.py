@@ -8,7 +8,7 @@ import os
 
 import pytest
 
-GROUPS = ("second_cluster", "mostly_waiting", "local_cluster", "manager", "api_server")
+GROUPS = ("second_cluster", "mostly_waiting", "local_cluster", "manager", "api_server", "model_server")
 """Fixtures, and names that tests give themselves. These start first, side by side, and the single files follow."""
 
 # Tests that mostly wait go first: they lose little while the clusters start, and last they would idle the machine.

@@ -158,8 +158,8 @@ def test_an_onnx_classifier_gives_each_row_its_label_and_probabilities(server):
 
 BAD_REQUESTS = {
     "too few features": ("sklearn", b'{"instances": [[1, 2]]}', "expecting 4 features"),
-    "too few for LightGBM": ("lightgbm", b'{"instances": [[1, 2]]}', "number of features"),
-    "the wrong rank": ("onnx", b'{"instances": [[1, 2]]}', "Invalid rank"),
+    "too few for LightGBM": ("lightgbm", b'{"instances": [[1, 2]]}', "expecting 4 features"),
+    "the wrong rank": ("onnx", b'{"instances": [[1, 2]]}', "has the shape [1, 2], not [3, 4, 5]"),
     "no instances": ("xgboost", b'{"rows": []}', 'non-empty list under "instances"'),
     "not an object": ("sklearn", b"[1]", "must be a JSON object"),
     "not JSON": ("sklearn", b"{", "Unrecognized request format"),
@@ -270,7 +270,7 @@ def test_one_model_takes_the_stock_arguments_and_stops_cleanly(models):
     flags = ["--model_name=iris", "--framework=SKLearn", "--nthread=1", "--bind_address=127.0.0.1", "--unheard-of=1"]
     with running(models.folder / "sklearn", *flags, PREDICT_PROBA="True") as server:
         assert predict(server, "iris").json() == {"predictions": [[1, 0, 0], [0, 0, 1]]}
-        server.process.terminate()
+        server.process.send_signal(2)
         assert server.process.wait(90) == 0
 
 

@@ -81,7 +81,7 @@ async def _run(options: Options, environment: Mapping[str, str], stop: asyncio.E
             pages.puller.new_revision()
         if front.batcher:
             front.batcher.flush()
-        holding = tasks.create_task(hold_server(front.pool, front.server, front.budget))
+        holding = tasks.create_task(hold_server(front.pool, front.server))
         await server.drain(AGENT_QUIET_SECONDS, AGENT_DRAIN_SECONDS)
         holding.cancel()
         if front.logger:

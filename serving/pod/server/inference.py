@@ -1,24 +1,40 @@
 """The way of a prediction in any protocol: decode, wait for the model, encode."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import perf_counter
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from serving.http.errors import HttpError
 from serving.http.messages import Request, Response
 from serving.pod.server.logs import RequestLog
 from serving.pod.server.models.model import Model
-from serving.pod.server.protocols.calls import Call, Decoder
 from serving.pod.server.repository import Models
 from serving.pod.server.scheduler import refusal
-from serving.pod.server.tables.forms import Array, BadInput
+from serving.pod.server.tables.forms import Array, BadInput, Table
+from serving.pod.server.tables.untyped import Outputs
 
 T = TypeVar("T")
 
 _LARGE_BYTES = 512 * 2**10
+
+
+class Call(Protocol):
+    """All of a request but its rows."""
+
+    @property
+    def id(self) -> str | None: ...
+
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+    def response(self, model_name: str, outputs: Outputs) -> Response: ...
+
+
+Decoder = Callable[[], tuple[Table, Call]]
+"""Raises BadInput. It may run on any thread."""
 
 
 class Inference:

@@ -34,7 +34,9 @@ def families(models: Mapping[str, Counts]) -> Iterator[Metric]:
         family = HistogramMetricFamily(f"request_{stage}_seconds", meaning, labels=["model_name"])
         for name, counts in models.items():
             *buckets, seconds = counts[number]
-            family.add_metric([name], list(zip(map(str, (*_BOUNDS, "+Inf")), accumulate(buckets), strict=True)), seconds)
+            family.add_metric(
+                [name], list(zip(map(str, (*_BOUNDS, "+Inf")), accumulate(buckets), strict=True)), seconds
+            )
         yield family
     yield HistogramMetricFamily("request_explain_seconds", "This server explains nothing.", labels=["model_name"])
     # A model that imports the kserve SDK registers empty ones of the same names.

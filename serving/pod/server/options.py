@@ -13,10 +13,10 @@ from serving.pod.server.formats import FORMATS
 _GRPC_MESSAGE_BYTES = 8 * 2**20
 
 # The kserve SDK gives these to every server. They configure a transformer, or libraries that this one does not use.
-_WITHOUT_EFFECT = (
-    "--access_log_format --event-loop --max_threads --predictor_host --predictor_protocol --predictor_request_retries "
-    "--predictor_request_timeout_seconds --predictor_use_ssl --protocol"
-).split()
+_WITHOUT_EFFECT = """
+    --access_log_format --event-loop --max_threads --predictor_host --predictor_protocol
+    --predictor_request_retries --predictor_request_timeout_seconds --predictor_use_ssl --protocol
+    """.split()
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,9 @@ def _parser() -> argparse.ArgumentParser:
         parser.add_argument(name, type=kind, default=default, metavar=metavar, help=meaning + shown)
 
     positive, port = _argument(POSITIVE), _argument(PORT)
-    add("--model_dir", str, "/mnt/models", "A model's file, folder or URI, or a folder with a subfolder for each model.")
+    add(
+        "--model_dir", str, "/mnt/models", "A model's file, folder or URI, or a folder with a subfolder for each model."
+    )
     add("--model_name", str, None, "The name of a lone model. Default: model.")
     parser.add_argument(
         "--framework",

@@ -14,6 +14,7 @@ import numpy as np
 from msgspec import Struct
 
 from serving.http.errors import HttpError, Unavailable
+from serving.pod.server.files.modules import without_prefix
 from serving.pod.server.formats import summary
 from serving.pod.server.models.model import Fields, Model
 from serving.pod.server.tables.forms import Array, BadInput
@@ -170,11 +171,11 @@ class Scheduler:
         except BadInput as error:
             return refusal(self._name, error)
         except BaseException as error:  # Its own code may even call sys.exit.
-            faults = self._model.signature.faults(job.parts)
+            faults, cause = self._model.signature.faults(job.parts), without_prefix(summary(error))[:1000]
             # pandas raises AttributeError for a column that has another type than the code expects.
             if isinstance(error, ValueError | TypeError | LookupError) or (faults and type(error) is AttributeError):
-                return refusal(self._name, "; ".join([*faults[:5], summary(error)[:1000]]), self._model.note)
-            return HttpError(500, f"Model {self._name} failed: {summary(error)[:1000]}. {self._model.note}".rstrip())
+                return refusal(self._name, "; ".join([*faults[:5], cause]), self._model.note)
+            return HttpError(500, f"Model {self._name} failed: {cause}. {self._model.note}".rstrip())
 
 
 _LEFT = HttpError(499, "the caller has left")
@@ -188,7 +189,7 @@ def _are_alike(one: _Job, other: _Job) -> bool:
     """Joining integers with floats would change them."""
     if one.outputs != other.outputs:
         return False
-    return len(one.parts) == 1 and one.parts[0].dtype is other.parts[0].dtype or _dtypes(one) == _dtypes(other)
+    return (len(one.parts) == 1 and one.parts[0].dtype is other.parts[0].dtype) or _dtypes(one) == _dtypes(other)
 
 
 def _dtypes(job: _Job) -> list[object]:

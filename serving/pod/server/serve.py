@@ -103,7 +103,12 @@ class _Worker:
         server = Server(front.handle, Timeouts(idle=options.timeout_keep_alive), budget=budget)
 
         stop, interrupted = lifecycle.stop_signal(), asyncio.Event()
-        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: (interrupted.set(), stop.set()))
+
+        def interrupt() -> None:
+            interrupted.set()
+            stop.set()
+
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupt)
         initial = asyncio.create_task(repository.try_all(self.contents.optional))
         for port in _ports(options):
             with _listening(options.bind_address, port):

@@ -9,19 +9,25 @@ import numpy as np
 
 # Every estimator in these modules answers each row by itself.
 _ROW_WISE_MODULES = frozenset(
-    "calibration compose cross_decomposition discriminant_analysis ensemble feature_extraction feature_selection "
-    "frozen isotonic kernel_approximation kernel_ridge linear_model mixture model_selection multiclass multioutput "
-    "naive_bayes neural_network pipeline preprocessing random_projection svm tree".split()
+    """
+    calibration compose cross_decomposition discriminant_analysis ensemble feature_extraction feature_selection
+    frozen isotonic kernel_approximation kernel_ridge linear_model mixture model_selection multiclass
+    multioutput naive_bayes neural_network pipeline preprocessing random_projection svm tree
+    """.split()
 )
 _ROW_WISE_CLASSES = frozenset(
-    "DummyRegressor FactorAnalysis FastICA IncrementalPCA KMeans KernelPCA MiniBatchKMeans MissingIndicator "
-    "NearestCentroid PCA SimpleImputer TruncatedSVD".split()
+    """
+    DummyRegressor FactorAnalysis FastICA IncrementalPCA KMeans KernelPCA MiniBatchKMeans MissingIndicator
+    NearestCentroid PCA SimpleImputer TruncatedSVD
+    """.split()
 )
 _EXCEPTIONS = frozenset({"BernoulliRBM", "KernelCenterer"})
 
 # These run only while fitting.
 _TRAINING_ATTRIBUTES = frozenset(
-    "callbacks cv eval_metric importance_getter objective _objective refit score_func scorer_ scoring _fobj".split()
+    """
+    callbacks cv eval_metric importance_getter objective _objective refit score_func scorer_ scoring _fobj
+    """.split()
 )
 
 

@@ -43,7 +43,9 @@ def onnx_model(session: Any, declared: Declared | None) -> Model:
         return {name: _tensor(result) for name, result in zip(outputs, results, strict=True)}
 
     signature = _Signature(list(map(_info, session.get_inputs())), declared)
-    maps = {tensor.name: _classes(session, signature, tensor.name) for tensor in session.get_outputs() if _is_map(tensor)}
+    maps = {
+        tensor.name: _classes(session, signature, tensor.name) for tensor in session.get_outputs() if _is_map(tensor)
+    }
     outputs = [
         TensorInfo(each.name, np.dtype(np.float32), (-1, len(maps[each.name]) or -1), {"classes": maps[each.name]})
         if each.name in maps
@@ -129,13 +131,17 @@ def _read(info: TensorInfo, cells: Cells) -> Array:
         return array
     column = _column(info.name, info.dtype)
     values = column.read(array.reshape(-1))
-    if info.dtype.kind != "f" and (values.dtype != info.dtype or info.dtype == object) and (fault := column.fault(values)):
+    if (
+        info.dtype.kind != "f"
+        and (values.dtype != info.dtype or info.dtype == object)
+        and (fault := column.fault(values))
+    ):
         raise BadInput(f"{fault}, which ONNX has no way to say for {'text' if info.dtype == object else info.dtype}")
     return values.reshape(array.shape)
 
 
 def _column(name: str, dtype: np.dtype[Any]) -> Column:
-    return Text(name=name) if dtype == object else Number(name=name, stored=dtype)
+    return Text(name=name) if dtype.kind == "O" else Number(name=name, stored=dtype)
 
 
 def _tensor(result: Any) -> Array:

@@ -29,8 +29,10 @@ _DELEGATES: dict[str, Callable[[Any], Sequence[Any]]] = {
         lambda step: [step.best_estimator_],
     ),
     **dict.fromkeys(
-        "MultiOutputClassifier MultiOutputRegressor OneVsRestClassifier StackingClassifier StackingRegressor "
-        "VotingClassifier VotingRegressor".split(),
+        """
+        MultiOutputClassifier MultiOutputRegressor OneVsRestClassifier StackingClassifier StackingRegressor
+        VotingClassifier VotingRegressor
+        """.split(),
         lambda step: list(step.estimators_),
     ),
 }
@@ -193,7 +195,9 @@ def _column(uses: _Uses, later: _Uses | None) -> Column:
     for kind in (Coded, OneOf, Encoded, Text):
         if reader := next((reader for reader in uses.readers if isinstance(reader, kind)), None):
             if isinstance(reader, Encoded | Text) and _marker(uses) is None and not _learnt_missing(reader):
-                reader = replace(reader, missing=(None,)) if isinstance(reader, Encoded) else Text(name="", missing=None)
+                reader = (
+                    replace(reader, missing=(None,)) if isinstance(reader, Encoded) else Text(name="", missing=None)
+                )
             return replace(reader, name=uses.name, takes_missing=takes_missing)
     if uses.by_own_code:
         return _untyped(uses.name, uses if uses.imputed_from else later)

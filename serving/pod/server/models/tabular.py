@@ -43,6 +43,7 @@ def booster_model(booster: Any, declared: Declared | None, threads: int) -> Mode
 
 
 def estimator_model(estimator: Any, declared: Declared | None, threads: int) -> Model:
+    _check_fitted(estimator)
     parts = list(parts_of(estimator))
     for part in parts:
         # A trainer's `n_jobs=-1` would start threads or processes for every core of the node, on each call.
@@ -62,6 +63,15 @@ def estimator_model(estimator: Any, declared: Declared | None, threads: int) -> 
         classes=_classes(estimator),
         is_row_wise=is_typed and all(map(is_row_wise, parts)),
     )
+
+
+def _check_fitted(estimator: Any) -> None:
+    """Only a library's predictor can tell. A transformer may have nothing to fit."""
+    last = estimator.steps[-1][1] if kind_of(estimator) == "Pipeline" else estimator
+    if is_library(last) and hasattr(last, "predict") and kind_of(last) != "FixedThresholdClassifier":
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(last)
 
 
 def _signature(estimator: Any, parts: list[Any], declared: Declared | None) -> Signature:
@@ -112,8 +122,8 @@ def _recorded(estimator: Any, first: Any, attribute: str) -> Any:
 
 
 def _is_32_bit(part: Any) -> bool:
-    arrays = (vars(part).get(name) for name in _FITTED_ARRAYS if library_of(part) == "sklearn")
-    return any(getattr(array, "dtype", None) == np.float32 for array in arrays)
+    fitted = getattr(part, "__dict__", {}) if library_of(part) == "sklearn" else {}
+    return any(getattr(fitted.get(name), "dtype", None) == np.float32 for name in _FITTED_ARRAYS)
 
 
 def _in_32_bits(column: Column) -> Column:

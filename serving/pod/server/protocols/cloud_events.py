@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from serving.http.headers import JSON, Headers
 from serving.http.messages import Response
-from serving.pod.server.protocols.calls import encode_json, new_id
+from serving.pod.server.protocols.bodies import encode_json, new_id
 
 _STRUCTURED = b"application/cloudevents+json"
 _REQUIRED = {"id", "source", "specversion", "type"}

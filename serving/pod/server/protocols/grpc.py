@@ -11,7 +11,7 @@ from serving.http import grpc
 from serving.http.errors import HttpError
 from serving.http.messages import Request, Response
 from serving.pod.server.inference import Inference
-from serving.pod.server.protocols.calls import BYTES_PER_VALUE, encode_json, new_id, too_many_values
+from serving.pod.server.protocols.bodies import BYTES_PER_VALUE, encode_json, new_id, too_many_values
 from serving.pod.server.protocols.grpc_messages import message
 from serving.pod.server.protocols.metadata import SERVER, model_metadata
 from serving.pod.server.protocols.tensors import datatype_of, flat_values, raw_values, read_input, table_of

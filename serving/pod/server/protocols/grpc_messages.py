@@ -16,7 +16,8 @@ _MESSAGES = {
     "Named": "1 string name",
     "Health": "1 int32 status",
     "ServerMetadata": "1 string name, 2 string version, 3 string* extensions",
-    "ModelMetadata": "1 string name, 3 string platform, 4 TensorInfo* inputs, 5 TensorInfo* outputs, 6 Pair* properties",
+    "ModelMetadata": "1 string name, 3 string platform, 4 TensorInfo* inputs, 5 TensorInfo* outputs, "
+    "6 Pair* properties",
     "TensorInfo": "1 string name, 2 string datatype, 3 int64* shape",
     "Pair": "1 string key, 2 string value",
     "InferRequest": "1 string model_name, 3 string id, 4 Parameter* parameters, 5 Tensor* inputs, 6 Wanted* outputs, "

@@ -12,7 +12,7 @@ from serving.http.headers import JSON
 from serving.http.messages import Request, Response
 from serving.pod.server.inference import Inference
 from serving.pod.server.protocols import openapi, v1, v2
-from serving.pod.server.protocols.calls import encode_json, parse_json
+from serving.pod.server.protocols.bodies import encode_json, parse_json
 from serving.pod.server.protocols.metadata import SERVER, model_metadata
 from serving.pod.server.repository import Models
 from serving.pod.server.tables.forms import BadInput
@@ -62,7 +62,7 @@ class RestRoutes:
         routes.append(_Route("GET", openapi.PATH, "", _constant(described)))
         if docs:
             routes.append(_Route("GET", "/docs", "", openapi.page))
-        self._routes = [(_pattern(route.path), route.method.encode(), route.answer) for route in routes]
+        self._routes = [(_pattern(route.path), route) for route in routes]
         self._found: dict[tuple[bytes, bytes], tuple[_Answer, str]] = {}
 
     def handle(self, request: Request) -> Awaitable[Response]:
@@ -71,17 +71,21 @@ class RestRoutes:
 
     def _find(self, request: Request) -> tuple[_Answer, str]:
         path = unquote_to_bytes(request.path).decode(errors="replace")
-        matches = [(match, *rest) for pattern, *rest in self._routes if (match := pattern.fullmatch(path))]
-        for match, method, answer in matches:
-            if method == request.method or (method, request.method) == (b"GET", b"HEAD"):
-                found = (answer, match[1] if match.lastindex else "")
-                if len(self._found) >= _MOST_REMEMBERED:
-                    self._found.clear()
-                if len(request.target) <= _LONGEST_REMEMBERED:
-                    self._found[request.method, request.target] = found
-                return found
-        if matches:
-            raise HttpError(405, f"this path takes {matches[0][1].decode()}")
+        allowed = None
+        for pattern, route in self._routes:
+            if not (match := pattern.fullmatch(path)):
+                continue
+            if route.method.encode() != request.method.replace(b"HEAD", b"GET"):
+                allowed = route.method
+                continue
+            found = (route.answer, match[1] if match.lastindex else "")
+            if len(self._found) >= _MOST_REMEMBERED:
+                self._found.clear()
+            if len(request.target) <= _LONGEST_REMEMBERED:
+                self._found[request.method, request.target] = found
+            return found
+        if allowed:
+            raise HttpError(405, f"this path takes {allowed}")
         raise HttpError(404, "this server has no such path; /openapi.json lists those that it has")
 
     async def _predict(self, decoder: Callable[..., Any], request: Request, name: str) -> Response:

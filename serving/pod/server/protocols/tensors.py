@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from serving.pod.server.protocols.calls import BYTES_PER_VALUE, encode_json, too_many_values
+from serving.pod.server.protocols.bodies import BYTES_PER_VALUE, encode_json, too_many_values
 from serving.pod.server.tables.columns import Number
 from serving.pod.server.tables.forms import Array, BadInput, Columns, Rows, Table, listed, objects, packed, shown
 from serving.pod.server.tables.unlisted import tensor_of

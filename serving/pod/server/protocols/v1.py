@@ -8,7 +8,7 @@ from msgspec import Struct
 from serving.http.headers import JSON, Headers
 from serving.http.messages import Response
 from serving.pod.server.models.model import Fields
-from serving.pod.server.protocols.calls import encode_json, parse_json
+from serving.pod.server.protocols.bodies import encode_json, parse_json
 from serving.pod.server.protocols.cloud_events import Event, unwrap
 from serving.pod.server.protocols.tensors import listed_values
 from serving.pod.server.tables.forms import BadInput, Columns, Records, Rows, Table, aligned, shown
@@ -53,7 +53,7 @@ def _output_names(outputs: Any) -> Sequence[str]:
     if outputs is None:
         return ()
     entries = outputs if type(outputs) is list else [outputs]
-    names = [entry.get("name") if type(entry) is dict else entry for entry in entries]
+    names: list[Any] = [entry.get("name") if type(entry) is dict else entry for entry in entries]
     if not all(type(name) is str for name in names):
         raise BadInput('"outputs" must be a list of names, such as ["predict_proba"]')
     return names

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from serving.http.headers import JSON, Headers, first
 from serving.http.messages import Response
-from serving.pod.server.protocols.calls import check_size, encode_json, new_id, parse_json
+from serving.pod.server.protocols.bodies import check_size, encode_json, new_id, parse_json
 from serving.pod.server.protocols.tensors import Input, datatype_of, flat_values, raw_values, read_input, table_of
 from serving.pod.server.tables.forms import BadInput, Table, shown
 from serving.pod.server.tables.untyped import Outputs
@@ -50,7 +50,8 @@ class V2Call(Struct, gc=False):
     def response(self, model_name: str, outputs: Outputs) -> Response:
         tensors, raw = [], []
         for name, array in outputs.items():
-            tensor = {"name": name, "shape": array.shape, "datatype": datatype_of(array.dtype), "parameters": None}
+            datatype = datatype_of(array.dtype)
+            tensor: dict[str, Any] = {"name": name, "shape": array.shape, "datatype": datatype, "parameters": None}
             if self.binary.get(name, self.binary_by_default):
                 raw.append(raw_values(array))
                 tensor["parameters"] = {"binary_data_size": len(raw[-1])}
@@ -67,24 +68,20 @@ class V2Call(Struct, gc=False):
 
 
 def decode(body: bytes, headers: Headers, limit: int) -> tuple[Table, V2Call]:
-    at = len(body)
-    if (length := first(headers, _JSON_LENGTH)) is not None:
-        if not length.strip().isdigit() or len(length) > 20 or (at := int(length)) > len(body):
-            raise BadInput(f"Inference-Header-Content-Length must be a number up to the body's {len(body)} bytes")
+    at = _json_length(body, headers)
     request = _parse(body[:at], limit)
 
     inputs: list[Input] = []
     for tensor in request.inputs:
-        parameters, data = tensor.parameters or _NONE, tensor.data
+        parameters = tensor.parameters or _NONE
+        data: list[Any] | bytes | None = tensor.data
         if data is None:
             size = parameters.get("binary_data_size")
             if type(size) is not int or not 0 <= size <= len(body) - at:
                 raise BadInput(f"input {shown(tensor.name)} has no data, nor a binary_data_size that the body holds")
-            at += size
-        values = body[at - size : at] if data is None else data
-        inputs.append(
-            read_input(tensor.name, tensor.datatype, tensor.shape, values, parameters.get("content_type"), limit)
-        )
+            data, at = body[at : at + size], at + size
+        content_type = parameters.get("content_type")
+        inputs.append(read_input(tensor.name, tensor.datatype, tensor.shape, data, content_type, limit))
     if at < len(body):
         raise BadInput(f"the last {len(body) - at} bytes of the body belong to no input")
 
@@ -99,6 +96,14 @@ def refuse_classification(name: str, parameters: Any) -> None:
     """Triton would answer with other values than the output's."""
     if "classification" in parameters:
         raise BadInput(f"output {shown(name)}: Triton's classification is not supported; ask for predict_proba")
+
+
+def _json_length(body: bytes, headers: Headers) -> int:
+    if (length := first(headers, _JSON_LENGTH)) is None:
+        return len(body)
+    if not length.strip().isdigit() or len(length) > 20 or int(length) > len(body):
+        raise BadInput(f"Inference-Header-Content-Length must be a number up to the body's {len(body)} bytes")
+    return int(length)
 
 
 def _parse(text: bytes, limit: int) -> _Request:

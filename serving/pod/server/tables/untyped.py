@@ -59,8 +59,8 @@ class Untyped(Column):
             texts = [self.for_pandas(np.where(absent, marker, cells)) for marker in self.missing]
         if absent.all():
             floats, nones = np.full(len(values), math.nan), self.for_pandas(objects([None] * len(values)))
-            likely = [nones if marker is None else floats for marker in self.missing]
-            return Readings(texts if self.is_text else likely, [nones, as_dates(cells), floats])
+            may_be_numbers = not self.is_text and self.missing != (None,)
+            return Readings([floats] * may_be_numbers + texts, [as_dates(cells), nones, floats])
         if not self.is_text and all(type(cell) is str and ISO_DATE.fullmatch(cell) for cell in cells[~absent]):
             texts += [] if (dates := as_dates(cells)) is None else [dates]
         return Readings(texts, [])

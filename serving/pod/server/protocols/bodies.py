@@ -1,38 +1,19 @@
-"""What the protocols have in common: a decoded request, and JSON as people write it."""
+"""What the protocols have in common: JSON as people write it, the limit on values, and ids."""
 
 import json
 import os
-from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Any, Protocol
+from typing import Any
 from uuid import uuid4
 
 import msgspec
 
 from serving.http.errors import HttpError
-from serving.http.messages import Response
-from serving.pod.server.tables.forms import BadInput, Table
-from serving.pod.server.tables.untyped import Outputs
+from serving.pod.server.tables.forms import BadInput
 from serving.text import decode_text
 
 BYTES_PER_VALUE = 8
 """A request may have one value for this many bytes of the limit on bodies. Parsed, each takes up to ten times that."""
-
-
-class Call(Protocol):
-    """All of a request but its rows."""
-
-    @property
-    def id(self) -> str | None: ...
-
-    @property
-    def outputs(self) -> Sequence[str]: ...
-
-    def response(self, model_name: str, outputs: Outputs) -> Response: ...
-
-
-Decoder = Callable[[], tuple[Table, Call]]
-"""Raises BadInput. It may run on any thread."""
 
 
 def parse_json(body: bytes, limit: int) -> Any:
