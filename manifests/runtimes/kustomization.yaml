@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
 - deep-learning.yaml
 - language-models.yaml
+- mlflow.yaml
 - model-server.yaml
 - multi-node.yaml
 - predictive.yaml

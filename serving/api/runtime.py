@@ -10,6 +10,7 @@ from serving.kube.objects import Kind, Manifest
 SERVING_RUNTIME: Kind[Manifest] = serving_kind("v1alpha1", "ServingRuntime")
 CLUSTER_SERVING_RUNTIME: Kind[Manifest] = serving_kind("v1alpha1", "ClusterServingRuntime", namespaced=False)
 
+_FALLBACK_ANNOTATION = "salver.dev/fallback"
 _SERVER_TYPE_ANNOTATION = "serving.kserve.io/server-type"
 _SERVER_TYPES = ("mlserver", "torchserve", "tritonserver", "tensorflow-serving", "huggingfaceserver", "vllmserver")
 _SERVER_TYPE_BY_NAME = {f"kserve-{server_type}": server_type for server_type in _SERVER_TYPES}
@@ -133,6 +134,11 @@ class ServingRuntime(Resource):
     def server_type(self) -> str:
         """Which well-known server this is, such as `mlserver`. Empty for any other."""
         return self.annotations.get(_SERVER_TYPE_ANNOTATION) or _SERVER_TYPE_BY_NAME.get(self.name, "")
+
+    @property
+    def is_fallback(self) -> bool:
+        """Whether it takes the models that no other runtime does. With `autoSelect` it could win a tie for others."""
+        return self.annotations.get(_FALLBACK_ANNOTATION) == "true"
 
     def priority_for(self, format_name: str) -> int | None:
         """That of the first entry with the name, whatever its version."""

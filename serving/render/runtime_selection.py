@@ -8,6 +8,8 @@ from serving.render.errors import SpecError
 
 PROTOCOLS = ("v1", "v2", "grpc-v1", "grpc-v2")
 
+_NOT_AUTOMATIC = "has autoSelect off, so it must be named in model.runtime"
+
 
 def select_runtime(model: Model, runtimes: Sequence[ServingRuntime], *, multi_node: bool = False) -> ServingRuntime:
     """`runtimes` are those of the service's namespace and those of the cluster."""
@@ -16,6 +18,8 @@ def select_runtime(model: Model, runtimes: Sequence[ServingRuntime], *, multi_no
     named_format = [runtime for runtime in runtimes if _entries(runtime, model.model_format.name)]
     objections = [(runtime, _objection(runtime, model, multi_node)) for runtime in named_format]
     candidates = [runtime for runtime, objection in objections if objection is None]
+    if not candidates:
+        candidates = [runtime for runtime, why in objections if why == _NOT_AUTOMATIC and runtime.is_fallback]
     if not candidates:
         raise SpecError("NoSupportingRuntime", _explain_none(model, objections, runtimes))
 
@@ -65,7 +69,7 @@ def _objection(runtime: ServingRuntime, model: Model, multi_node: bool) -> str |
     objection = _format_objection(runtime, model) or _protocol_objection(runtime, model.protocol_version or "v1")
     if objection or any(entry.auto_select for entry in _matching(runtime, model)):
         return objection
-    return "has autoSelect off, so it must be named in model.runtime"
+    return _NOT_AUTOMATIC
 
 
 def _protocol_objection(runtime: ServingRuntime, protocol: str | None) -> str | None:

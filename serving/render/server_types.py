@@ -13,7 +13,7 @@ from serving.kube.objects import Manifest
 from serving.render.runtime_selection import best_protocol
 
 _PROTOCOLS = {"mlserver": "v2", "torchserve": "v1", "tritonserver": "v2"}
-_MLSERVER_CLASSES = {
+MLSERVER_CLASSES = {
     "xgboost": "mlserver_xgboost.XGBoostModel",
     "lightgbm": "mlserver_lightgbm.LightGBMModel",
     "mlflow": "mlserver_mlflow.MLflowRuntime",
@@ -41,7 +41,7 @@ def bind(model: Model, runtime: ServingRuntime, service_name: str) -> Binding:
     args: list[str] = []
 
     if server_type == "mlserver":
-        labels["modelClass"] = _MLSERVER_CLASSES.get(model.model_format.name, "mlserver_sklearn.SKLearnModel")
+        labels["modelClass"] = MLSERVER_CLASSES.get(model.model_format.name, "mlserver_sklearn.SKLearnModel")
         one = {"MLSERVER_MODEL_NAME": service_name, "MLSERVER_MODEL_URI": MODEL_MOUNT_PATH}
         wanted = one if has_model else {"MLSERVER_LOAD_MODELS_AT_STARTUP": "false"}
         env = {name: value for name, value in wanted.items() if env_value(model.container, name) is None}

@@ -22,6 +22,8 @@ CHOSEN = {
     ("pmml", "v1"): "kserve-pmmlserver",
     ("paddle", "v1"): "kserve-paddleserver",
     ("autogluon", "v1"): "kserve-autogluonserver",
+    ("mlflow", None): "salver-mlflowserver",
+    ("mlflow", "v1"): "salver-mlflowserver",
     ("mlflow", "v2"): "kserve-mlserver",
     ("tensorflow", "v1"): "kserve-tensorflow-serving",
     ("tensorflow", "v2"): "kserve-tritonserver",
@@ -34,13 +36,23 @@ CHOSEN = {
 }
 
 
-def model(format_name, protocol):
-    return Model.parse({"modelFormat": {"name": format_name}, "protocolVersion": protocol})
+def model(format_name, protocol, **fields):
+    return Model.parse({"modelFormat": {"name": format_name}, "protocolVersion": protocol, **fields})
 
 
 @pytest.mark.parametrize(("format_name", "protocol"), CHOSEN)
 def test_every_format_has_its_runtime(format_name, protocol):
     assert select_runtime(model(format_name, protocol), RUNTIMES).name == CHOSEN[format_name, protocol]
+
+
+def test_an_mlflow_service_can_name_salvers_server():
+    assert select_runtime(model("mlflow", "v2", runtime="salver-mlflowserver"), RUNTIMES).name == "salver-mlflowserver"
+
+
+def test_the_mlflow_runtime_takes_no_model_from_one_that_would_lose_every_tie():
+    spec = {"supportedModelFormats": [{"name": "mlflow", "autoSelect": True}], "containers": []}
+    own = ServingRuntime.parse({"kind": CLUSTER_SERVING_RUNTIME.name, "metadata": {"name": "zoo"}, "spec": spec})
+    assert select_runtime(model("mlflow", None), [*RUNTIMES, own]).name == "zoo"
 
 
 def test_a_worker_spec_selects_the_multi_node_runtime():
