@@ -27,7 +27,9 @@ def test_names_match_in_any_case_and_null_or_empty_means_the_default():
 
 
 ERRORS = {
-    "a trailing comma": ("deploy", '{\n  "a": 1,\n}', "key deploy, line 3, column 1: invalid JSON"),
+    "a missing value": ("deploy", '{\n  "a":\n}', "key deploy, line 3, column 1: invalid JSON"),
+    # Python points at the brace until 3.12, and then at the comma.
+    "a trailing comma": ("deploy", '{\n  "a": 1,}', "key deploy, line 2, column (9|10): invalid JSON"),
     "null": ("agent", "null", "key agent, line 1, column 1: must be a JSON object"),
     "empty": ("logger", " ", "is empty"),
     "a number for a string": (

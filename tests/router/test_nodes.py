@@ -156,7 +156,7 @@ async def test_a_request_that_is_not_json_is_the_callers_fault(peers, reader, ro
 @on_uvloop
 async def test_a_limit_names_the_step_whose_condition_met_it(peers):
     root = node("Switch", step("hang", condition="absent"), step("hang", name="deep", condition="text.@fromstr"))
-    response = await (await start_router(peers, graph(root))).post("/", json={"text": "[" * 5000})
+    response = await (await start_router(peers, graph(root))).post("/", json={"text": "[" * 500_000})
     cause = "cannot be evaluated: the request's body is nested deeper than the limit of 200 levels"
     assert response.json() == error(f"the condition of step 'deep' of node 'root' {cause}")
     assert response.status_code == 413
