@@ -21,12 +21,23 @@ DOWNLOAD: Advice = (
 )
 
 LOAD: Advice = (
+    (r"git lfs pointer", "Run `git lfs pull` where the model is kept, and upload it again."),
     (
-        r"no model|missing model|failed to locate|more than one model",
+        r"\b(is|its|that) preprocessing",
+        "Save the model and its preprocessing in one scikit-learn Pipeline, and serve that file alone.",
+    ),
+    (r"\(__main__\)", "Move that code to a module beside the model and save it again, or save it with cloudpickle."),
+    (r"needs the module", "Put the module beside the model if it is yours. Otherwise set image to one that has it."),
+    (
+        r"mlflow model of the flavor",
+        "Serve it with MLServer: set protocolVersion to v2. The local cluster also needs --python and a command.",
+    ),
+    (
+        r"no model|missing model|failed to locate|more than one model|holds several model|a model is a",
         "Point storageUri at a folder that holds one model file of the kind that modelFormat names.",
     ),
     (
-        r"no module named|importerror|inconsistentversion|can't get attribute",
+        r"no module named|importerror|inconsistentversion|can't get attribute|it was saved by",
         "The image lacks libraries or versions that the model needs. Set runtimeVersion or image to match.",
     ),
     (
@@ -35,7 +46,9 @@ LOAD: Advice = (
     ),
     (r"unrecognized arguments|unknown flag|flag provided but not", "Correct the container's args."),
     (
-        r"cannot (load|read)|failed to load|unpickl|corrupt|truncated|invalid load key|protobuf|deserializ",
+        # Salver's server starts every cause with "Cannot load model NAME:".
+        r"cannot read|cannot load(?! model \S+:)|is cut off|failed to load"
+        r"|unpickl|corrupt|truncated|invalid load key|protobuf|deserializ",
         "The model file is damaged or is not in the format that modelFormat names. Export it and upload it again.",
     ),
     (r"", "Mend what the log reports: the model's files, or the container's command, args and env."),
