@@ -38,11 +38,11 @@ def signal_group(process: Process, number: signal.Signals) -> None:
         os.killpg(process.pid, number)
 
 
-async def terminate(process: Process, grace: float) -> None:
+async def terminate(process: Process, grace: float, number: signal.Signals = signal.SIGTERM) -> None:
     try:
         if process.returncode is None and grace > 0:
             # The whole group, because a shell in front of a server would die and leave it unaware.
-            signal_group(process, signal.SIGTERM)
+            signal_group(process, number)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), grace)
     finally:

@@ -45,6 +45,7 @@ def test_a_language_model_streams_to_the_openai_client(local_cluster, namespace,
 
 
 @pytest.mark.installed
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="NumPy 1 needs Python 3.12 or older")
 def test_a_model_is_loaded_by_the_libraries_that_saved_it(local_cluster, namespace, tmp_path):
     python = environment(tmp_path / "own", "scikit-learn==1.3.2", "numpy<2") / "python"
     (next((tmp_path / "own").glob("lib/*/site-packages")) / "versions.py").write_text(

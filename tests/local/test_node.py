@@ -66,6 +66,13 @@ def test_a_container_gets_its_variables_and_none_of_the_users(run, kube):
     assert wait_for(lambda: logs(kube)) == "['pod-blue', '$(BOTH)', '$(UNKNOWN)'] port=8080 False\n"
 
 
+def test_a_container_is_told_where_the_api_server_is(local_cluster, run, kube):
+    script = "from os import environ; print(environ['KUBERNETES_SERVICE_HOST'], environ['KUBERNETES_SERVICE_PORT'])"
+    run(python(script), restartPolicy="Never")
+
+    assert wait_for(lambda: logs(kube)) == f"127.0.0.1 {local_cluster.home.settings().api_port}\n"
+
+
 def test_init_containers_run_first_and_share_volumes(run, kube):
     mounts = [{"name": "work", "mountPath": "/mnt/work"}]
     first = python("open('/mnt/work/note', 'w').write('from init')", "first", volumeMounts=mounts)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import pickle
 import shutil
 import subprocess
 
@@ -16,6 +17,7 @@ from tests.harness.tiny_models import save_tiny_model, tiny_runtime
 from tests.harness.waiting import wait_for
 
 FLOWERS = {"instances": [[6.8, 2.8, 4.8, 1.4], [5.1, 3.5, 1.4, 0.2]]}
+V2_FLOWER = '{"inputs": [{"name": "x", "shape": [1, 4], "datatype": "FP64", "data": [5.1, 3.5, 1.4, 0.2]}]}'
 
 
 def service(uri=f"file://{MODELS}/iris", model_format="sklearn", name="iris", **model):
@@ -41,8 +43,7 @@ def test_the_first_example_answers_as_printed(local_cluster, kube, namespace, tm
     assert [container["name"] for container in pod["spec"]["initContainers"]] == ["storage-initializer"]
 
     assert salver("predict", "iris").stdout == '{"predictions":[1,0]}\n'
-    v2 = '{"inputs": [{"name": "x", "shape": [1, 4], "datatype": "FP64", "data": [5.1, 3.5, 1.4, 0.2]}]}'
-    assert '"data":[0]' in salver("predict", "isvc/iris", "-d", "-", stdin=v2).stdout
+    assert '"data":[0]' in salver("predict", "isvc/iris", "-d", "-", stdin=V2_FLOWER).stdout
     refused = salver("predict", "iris", "-d", "{}", "--path", "/v1/models/other:predict")
     assert (refused.exit_code, "answered 404" in refused.stderr) == (1, True)
     assert "It has: iris." in salver("predict", "irsi").stderr
@@ -68,7 +69,9 @@ def test_saving_a_model_again_rolls_over_with_no_failed_request(local_cluster, n
 def test_kubectl_creates_waits_and_deletes_and_children_are_restored(local_cluster, kube, namespace):
     kubectl = functools.partial(local_cluster.kubectl, "-n", namespace)
     ports = [{"name": "http", "containerPort": 8080}, {"name": "grpc", "containerPort": 8081}]
-    kubectl("apply", "-f", "-", stdin=json.dumps(service(protocolVersion="v2", ports=ports)))
+    iris = service(protocolVersion="v2", ports=ports)
+    iris["spec"]["predictor"]["terminationGracePeriodSeconds"] = 1  # The server would wait for late requests.
+    kubectl("apply", "-f", "-", stdin=json.dumps(iris))
     kubectl("wait", "--for=condition=Ready", "isvc/iris", "--timeout=240s")
     assert "Successfully copied" in kubectl("logs", "deployment/iris-predictor", "-c", "storage-initializer")
 
@@ -88,24 +91,38 @@ def test_kubectl_creates_waits_and_deletes_and_children_are_restored(local_clust
 
 
 def grpc_says_ready(cluster, authority, model):
+    """Without stubs: the kserve SDK's and Triton's cannot be in one process, and other tests import them."""
     import grpc
-    from kserve.protocol.grpc.grpc_predict_v2_pb2 import ModelReadyRequest
-    from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import GRPCInferenceServiceStub
 
     options = [("grpc.default_authority", authority), ("grpc.enable_http_proxy", 0)]
     with grpc.insecure_channel(cluster.gateway_url.removeprefix("http://"), options) as channel:
-        stub = GRPCInferenceServiceStub(channel)
+        model_ready = channel.unary_unary("/inference.GRPCInferenceService/ModelReady")
 
         def ask():
             with contextlib.suppress(grpc.RpcError):
-                return stub.ModelReady(ModelReadyRequest(name=model), timeout=60)
+                return [model_ready(bytes([0x0A, len(model)]) + model.encode(), timeout=60)]
             return None
 
-        return wait_for(ask, what="the gRPC port to open").ready
+        return wait_for(ask, what="the gRPC port to open") == [b"\x08\x01"]
+
+
+def test_an_mlflow_model_answers_on_mlservers_ports(local_cluster, kube, namespace, tmp_path):
+    import joblib
+
+    (tmp_path / "model.pkl").write_bytes(pickle.dumps(joblib.load(MODELS / "iris" / "model.joblib")))
+    flavor = {"pickled_model": "model.pkl", "serialization_format": "pickle"}
+    (tmp_path / "MLmodel").write_text(json.dumps({"flavors": {"sklearn": flavor}}))
+    ports = [{"name": "http", "containerPort": 8080}, {"name": "grpc", "containerPort": 9000}]
+
+    local_cluster.up([service(f"file://{tmp_path}", "mlflow", protocolVersion="v2", ports=ports)], namespace)
+
+    assert kube.get("InferenceService", "iris")["status"]["clusterServingRuntimeName"] == "kserve-mlserver"
+    assert '"data":[0]' in local_cluster.salver("predict", "iris", "-n", namespace, "-d", V2_FLOWER).stdout
+    assert grpc_says_ready(local_cluster, f"iris-{namespace}.localhost", "iris")
 
 
 def test_the_kserve_sdk_creates_waits_and_deletes(local_cluster, kube, namespace, tmp_path):
-    import kserve
+    kserve = pytest.importorskip("kserve", reason="the kserve SDK needs Python 3.12 or older")
 
     kube.create(tiny_runtime("xgboost"))
     uri = save_tiny_model(tmp_path, '{"predictions": [1, 0]}')
@@ -151,6 +168,16 @@ def test_up_fails_with_the_cause(local_cluster, kube, namespace, broken, phrases
     for phrase in phrases:
         assert phrase in ready["message"]
         assert phrase in result.stderr.partition("Error:")[2]
+
+
+def test_a_folder_of_other_models_is_not_ready_and_why_names_them(local_cluster, namespace, tmp_path):
+    for name in ("churn", "fraud"):
+        shutil.copytree(MODELS / "iris", tmp_path / name)
+
+    assert local_cluster.up([service(f"file://{tmp_path}")], namespace, check=False).exit_code == 1
+
+    explanation = local_cluster.salver("why", "iris", "-n", namespace).stdout
+    assert [name for name in ("churn", "fraud") if name not in explanation] == []
 
 
 REFUSALS = {

@@ -39,6 +39,7 @@ class PodContext:
     manifest: Callable[[], Pod]
     pull: Callable[[Manifest, Image], Awaitable[Path]]
     grace: Callable[[], float]
+    cluster_is_stopping: Callable[[], bool]
     changed: Callable[[], object]
     record: Callable[[Literal["Normal", "Warning"], str, str], object]
 
@@ -162,7 +163,8 @@ class Container:
                 deadline = time.monotonic() + self._pod.grace()
                 if process.returncode is None and (hook := self.spec.get("lifecycle", {}).get("preStop")):
                     await prober.attempt(hook, self._pod.grace())
-                await terminate(process, max(deadline - time.monotonic(), 0.1))
+                number = prober.launch.shutdown_signal if self._pod.cluster_is_stopping() else signal.SIGTERM
+                await terminate(process, max(deadline - time.monotonic(), 0.1), number)
             finally:
                 signal_group(process, signal.SIGKILL)
                 self.process = None

@@ -21,7 +21,9 @@ from serving.pod.server.formats import FORMATS
 PYTHON_ANNOTATION = "local.salver.dev/python"
 """On a pod: the user's own environment or interpreter. Keys under `salver.dev/` never reach pods; this one must."""
 
-_PYTHON_VERSIONS = ("3.11", "3.12")
+_OLDER_PYTHON = Binaries("python3.12", ("python=3.12",))
+# Users save models with these, and may have neither in the environment that they name.
+_READERS = ("cloudpickle", "skops")
 _DESCRIBE = """
 import importlib.metadata, json, site, sys
 versions = {(found.metadata["Name"] or "").lower(): found.version for found in importlib.metadata.distributions()}
@@ -36,13 +38,15 @@ class Requirements:
     extras: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
     conda: Binaries | None = None
+    needs_older_python: bool = False
+    """Their makers support no Python after 3.12."""
 
     @property
     def is_salver(self) -> bool:
         return not (self.packages or self.conda)
 
     def listed(self) -> list[str]:
-        return sorted(self.packages or {str(each) for each in _salver_needs(self.extras)})
+        return sorted(self.packages or map(str, _merged(_salver_needs(self.extras))))
 
 
 def provide(requirements: Requirements, own: str | None = None) -> Path:
@@ -57,9 +61,11 @@ def provide(requirements: Requirements, own: str | None = None) -> Path:
     listed = requirements.listed()
     if all(map(_is_installed, listed)):
         return Path(sys.executable)
-    # A library beside Salver may have saved the model. Salver's own saved none, and may be too new for the server.
+    is_too_new = requirements.needs_older_python and sys.version_info >= (3, 13)
+    python = _fetch(_OLDER_PYTHON) / "python" if is_too_new else Path(sys.executable)
+    # A library beside Salver may have saved the model. Salver's own saved none, and may be too new for the SDK.
     salvers = Requirements().listed()
-    return _environment(Path(sys.executable), [line if line in salvers else _pinned(line) for line in listed])
+    return _environment(python, [line if line in salvers else _pinned(line) for line in listed])
 
 
 def interpreter_in(path: str) -> Path:
@@ -74,12 +80,15 @@ def _over(python: Path, requirements: Requirements) -> Path:
     if not requirements.is_salver:
         return python
     version, sites, installed = json.loads(_run([str(python), "-I", "-c", _DESCRIBE], f"Cannot run {python}"))
-    if version not in _PYTHON_VERSIONS:
-        raise CannotPull(f"{python} is Python {version}, and the model server needs {' or '.join(_PYTHON_VERSIONS)}.")
+    supported = importlib.metadata.metadata("salver")["Requires-Python"]
+    if version not in SpecifierSet(supported):
+        raise CannotPull(f"{python} is Python {version}, and the model server needs {supported}.")
     extras = {"server" if extra in FORMATS else extra for extra in requirements.extras}
-    # The server needs these two as well, and its copies hide the user's. Pickles depend on their versions.
+    # Whatever is installed here hides the user's copy, and pickles depend on the versions.
     pins = [f"{name}=={installed[name]}" for name in ("numpy", "pandas") if name in installed]
-    return _environment(python, Requirements(tuple(extras)).listed(), pins, sites)
+    left_out = [f"{name}; sys_platform == 'never'" for name in ("scikit-learn", "scipy")]
+    readers = [name for name in _READERS if name not in installed]
+    return _environment(python, [*Requirements(tuple(extras)).listed(), *readers], [*pins, *left_out], sites)
 
 
 def _environment(python: Path, packages: list[str], overrides: Iterable[str] = (), sites: Iterable[str] = ()) -> Path:
@@ -101,11 +110,21 @@ def _environment(python: Path, packages: list[str], overrides: Iterable[str] = (
 
 
 def _salver_needs(extras: Iterable[str]) -> Iterable[Requirement]:
+    """As in the images, whose Python is old enough for every extra."""
+    settings = [{"extra": extra, "python_version": "3.11"} for extra in ("", *extras)]
     for line in importlib.metadata.requires("salver") or ():
         needed = Requirement(line)
-        if not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+        if not needed.marker or any(map(needed.marker.evaluate, settings)):
             needed.marker = None
             yield from _salver_needs(needed.extras) if needed.name == "salver" else [needed]
+
+
+def _merged(needs: Iterable[Requirement]) -> Iterable[Requirement]:
+    """One for each package, so that an installed version is judged by all of its bounds at once."""
+    by_name: dict[str, Requirement] = {}
+    for needed in needs:
+        by_name.setdefault(needed.name, needed).specifier &= needed.specifier
+    return by_name.values()
 
 
 def _is_installed(line: str) -> bool:

@@ -1,15 +1,18 @@
 """The images that the node knows, each with the local command that does the same job."""
 
 import re
+import signal
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from salver.local.binaries import Binaries
 from salver.local.node.environments import Requirements
 from salver.local.node.errors import CannotPull
+from serving.api.containers import env_value
 from serving.kube.objects import Manifest
 from serving.pod.server.formats import FORMATS
+from serving.render.server_types import MLSERVER_CLASSES
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Image:
     loads_models: bool = False
     """A user's own Python environment applies to it."""
     slow_imports: tuple[str, ...] = ()
+    shutdown_signal: signal.Signals = signal.SIGTERM
+    """For when the whole cluster stops, and there are no late requests to wait for."""
 
 
 def _salver(role: str, *defaults: str) -> tuple[str, ...]:
@@ -31,8 +36,25 @@ _MODEL_SERVER = Image(
     Requirements(extras=tuple(FORMATS)),
     _salver("model-server", "--model_dir=/mnt/models", "--http_port=8080", "--grpc_port=8081"),
     loads_models=True,
-    slow_imports=("kserve", "sklearn.linear_model"),
+    slow_imports=("sklearn.linear_model",),
+    shutdown_signal=signal.SIGINT,
 )
+# The real image has the kserve SDK for users' own programs. The server has no use for it, and it is slow to install.
+_MODEL_SERVER_WITH_SDK = Image(Requirements((*FORMATS, "sdk"), needs_older_python=True), slow_imports=("kserve",))
+
+_MLSERVER_PORTS = {"MLSERVER_HTTP_PORT": "8080", "MLSERVER_GRPC_PORT": "8081"}
+_MLSERVER_FOR_MLFLOW = replace(
+    _MODEL_SERVER,
+    entry_point=_salver(
+        "model-server",
+        "--model_name=$(MLSERVER_MODEL_NAME)",
+        "--model_dir=$(MLSERVER_MODEL_URI)",
+        "--http_port=$(MLSERVER_HTTP_PORT)",
+        "--grpc_port=$(MLSERVER_GRPC_PORT)",
+    ),
+    env={"MLSERVER_MODEL_NAME": "model", "MLSERVER_MODEL_URI": "/mnt/models", **_MLSERVER_PORTS},
+)
+
 _INITIALIZER = Image(Requirements(extras=("storage",)), _salver("storage-initializer"))
 _AGENT = Image(Requirements(extras=("agent",)), _salver("agent", "--port=9081", "--component-port=8080"))
 _ROUTER = Image(Requirements(), _salver("router", "--port=8080"))
@@ -76,12 +98,14 @@ _REFERENCE = re.compile(r"(?:.*/)?(?P<repository>[^/]+/[^/:@]+)(?::(?P<tag>[^@/]
 
 def image_of(container: Manifest) -> Image:
     """Whatever the registry. A container with a `command` needs no known image: it gets Salver's own Python."""
+    has_command = bool(container.get("command"))
     if reference := _REFERENCE.fullmatch(container["image"]):
         if reference["repository"] == "seldonio/mlserver":
-            return _mlserver(reference["tag"] or "")
-        if reference["repository"] in _IMAGES:
-            return _IMAGES[reference["repository"]]
-    if container.get("command"):
+            is_mlflow = env_value(container, "MLSERVER_MODEL_IMPLEMENTATION") == MLSERVER_CLASSES["mlflow"]
+            return _MLSERVER_FOR_MLFLOW if is_mlflow and not has_command else _mlserver(reference["tag"] or "")
+        if image := _IMAGES.get(reference["repository"]):
+            return _MODEL_SERVER_WITH_SDK if image is _MODEL_SERVER and has_command else image
+    if has_command:
         return Image(Requirements())
     raise CannotPull(
         f'The local cluster runs processes, not images, and has no stand-in for "{container["image"]}". '
@@ -95,10 +119,6 @@ def _mlserver(tag: str) -> Image:
     pin = f"=={version[0]}" if version else ""
     # Its workers crash on a later uvloop, which its own requirements allow.
     packages = (*(f"mlserver{part}{pin}" for part in ("", "-sklearn", "-xgboost", "-lightgbm")), "uvloop<0.22")
-    env = {
-        "MLSERVER_HOST": "127.0.0.1",
-        "MLSERVER_HTTP_PORT": "8080",
-        "MLSERVER_GRPC_PORT": "8081",
-        "MLSERVER_METRICS_PORT": "8082",
-    }
-    return Image(Requirements(packages=packages), ("mlserver", "start", "/mnt/models"), env, loads_models=True)
+    requirements = Requirements(packages=packages, needs_older_python=True)
+    env = {"MLSERVER_HOST": "127.0.0.1", "MLSERVER_METRICS_PORT": "8082", **_MLSERVER_PORTS}
+    return Image(requirements, ("mlserver", "start", "/mnt/models"), env, loads_models=True)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from asyncio.subprocess import Process
 from collections.abc import Callable, Mapping, Sequence
@@ -42,6 +43,7 @@ class Sandbox:
     volumes: Volumes
     lookup: Lookup
     resolve: Callable[[str, int], str | None]
+    api_port: int
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Launch:
     cwd: Path
     remap: Remap
     termination_log: Path
+    shutdown_signal: signal.Signals
 
     async def spawn(self, command: Sequence[str], output: int) -> Process:
         """The program is found on the container's PATH, not on the node's."""
@@ -75,7 +78,13 @@ def prepare_launch(container: Manifest, pod: Pod, image: Image, python: Path, sa
     env = {name: (remap if name in literal else as_data).value(value, name) for name, value in variables.items()}
 
     first_port = next((port["containerPort"] for port in container.get("ports", ())), 8080)
-    own = {"HOSTNAME": pod["metadata"]["name"], "PORT": str(sandbox.ports[first_port])}
+    own = {
+        "HOSTNAME": pod["metadata"]["name"],
+        "PORT": str(sandbox.ports[first_port]),
+        # A kubelet gives these to every container, with or without a token, and programs know a pod by them.
+        "KUBERNETES_SERVICE_HOST": LOOPBACK,
+        "KUBERNETES_SERVICE_PORT": str(sandbox.api_port),
+    }
     env = _machine(python, scratch) | own | env
     env |= {BIND_ADDRESS: LOOPBACK, "SALVER_TERMINATION_LOG": str(termination_log)}
     if container.get("command") or not image.requirements.is_salver:
@@ -90,7 +99,7 @@ def prepare_launch(container: Manifest, pod: Pod, image: Image, python: Path, sa
     if command[0] == "python":
         command[0] = str(python)
     cwd = Path(remap.paths(container.get("workingDir") or str(scratch)))
-    return Launch(command, env, cwd, remap, termination_log)
+    return Launch(command, env, cwd, remap, termination_log, image.shutdown_signal)
 
 
 def _machine(python: Path, scratch: Path) -> dict[str, str]:

@@ -26,12 +26,18 @@ _MEMORY_SECONDS = 0.5
 
 
 class Node:
-    def __init__(self, cluster: Cluster, gateway: Gateway, folder: Path) -> None:
+    def __init__(self, cluster: Cluster, gateway: Gateway, folder: Path, api_port: int) -> None:
         self._cluster = cluster
         self._manifests = cluster.watch(POD)
         self._sources = {kind: cluster.watch(kind) for kind in (CONFIG_MAP, SECRET, CLAIM, PERSISTENT_VOLUME)}
         self._context = NodeContext(
-            cluster, gateway, folder, lambda kind, key: self._sources[kind].get(key), self._provide
+            cluster,
+            gateway,
+            folder,
+            api_port,
+            lambda kind, key: self._sources[kind].get(key),
+            self._provide,
+            lambda: not self._admitting.is_set(),
         )
         self._pods: dict[str, PodWorker] = {}
         self._installing: dict[tuple[Requirements, str | None], asyncio.Future[Path]] = {}

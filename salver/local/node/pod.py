@@ -41,8 +41,10 @@ class NodeContext:
     cluster: Cluster
     gateway: Gateway
     folder: Path
+    api_port: int
     lookup: Lookup
     provide: Callable[[Requirements, str | None], Awaitable[Path]]
+    is_stopping: Callable[[], bool]
 
 
 class PodWorker:
@@ -66,9 +68,16 @@ class PodWorker:
             Volumes(folder / "volumes", node.lookup),
             node.lookup,
             lambda host, port: node.gateway.resolve(host, port, key.namespace),
+            node.api_port,
         )
         context = PodContext(
-            self._sandbox, self._with_address, self._pull, lambda: self._grace, self._changed.set, self.record
+            self._sandbox,
+            self._with_address,
+            self._pull,
+            lambda: self._grace,
+            node.is_stopping,
+            self._changed.set,
+            self.record,
         )
         policy = manifest["spec"]["restartPolicy"]
         self._inits = [
