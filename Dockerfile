@@ -10,7 +10,7 @@
 #         └─ control ─┬─ manager
 #                     └─ frameworks ── model-server
 
-# A Debian image with Python 3.11 or 3.12 and pip.
+# A Debian image with Python and pip. After Python 3.12, model-server is built without the kserve SDK.
 ARG BASE=docker.io/library/python:3.11-slim
 
 FROM ${BASE} AS tools
@@ -24,7 +24,7 @@ RUN locked() { /uv/bin/uv export --quiet --frozen --no-dev --no-emit-project --n
     && locked --extra storage --prune kubernetes >/locks/storage.txt \
     && locked --extra agent --prune kubernetes >/locks/sinks.txt \
     && locked >/locks/control.txt \
-    && locked --extra sklearn --extra xgboost --extra lightgbm --extra onnx >/locks/frameworks.txt \
+    && locked --extra sklearn --extra xgboost --extra lightgbm --extra onnx --extra sdk >/locks/frameworks.txt \
     && printf '#!/bin/sh\nexec /mnt/uv pip install --python /usr/local/bin/python %s "$@"\n' \
        '--quiet --no-deps --no-cache --compile-bytecode --system-certs' >/locks/install \
     && chmod 755 /locks/install
