@@ -58,14 +58,9 @@ def provide(requirements: Requirements, own: str | None = None) -> Path:
         return _over(interpreter_in(own), requirements)
     if requirements.conda:
         return _fetch(requirements.conda) / "python"
-    listed = requirements.listed()
-    if all(map(_is_installed, listed)):
+    if all(map(_is_installed, requirements.listed())):
         return Path(sys.executable)
-    is_too_new = requirements.needs_older_python and sys.version_info >= (3, 13)
-    python = _fetch(_OLDER_PYTHON) / "python" if is_too_new else Path(sys.executable)
-    # A library beside Salver may have saved the model. Salver's own saved none, and may be too new for the SDK.
-    salvers = Requirements().listed()
-    return _environment(python, [line if line in salvers else _pinned(line) for line in listed])
+    return _like_salvers(requirements)
 
 
 def interpreter_in(path: str) -> Path:
@@ -76,6 +71,15 @@ def interpreter_in(path: str) -> Path:
     return python
 
 
+def _like_salvers(requirements: Requirements, sites: Iterable[str] = ()) -> Path:
+    is_too_new = requirements.needs_older_python and sys.version_info >= (3, 13)
+    python = _fetch(_OLDER_PYTHON) / "python" if is_too_new else Path(sys.executable)
+    # A library beside Salver may have saved the model. Salver's own saved none, and may be too new for the SDK.
+    salvers = Requirements().listed()
+    packages = [line if line in salvers else _pinned(line) for line in requirements.listed()]
+    return _environment(python, packages, sites=sites)
+
+
 def _over(python: Path, requirements: Requirements) -> Path:
     if not requirements.is_salver:
         return python
@@ -83,6 +87,9 @@ def _over(python: Path, requirements: Requirements) -> Path:
     supported = importlib.metadata.metadata("salver")["Requires-Python"]
     if version not in SpecifierSet(supported):
         raise CannotPull(f"{python} is Python {version}, and the model server needs {supported}.")
+    if requirements.needs_older_python and version in SpecifierSet(">=3.14"):
+        # The SDK's server still starts on 3.13, but not here. What the user has in pure Python works on any version.
+        return _like_salvers(requirements, sites)
     extras = {"server" if extra in FORMATS else extra for extra in requirements.extras}
     # Whatever is installed here hides the user's copy, and pickles depend on the versions.
     pins = [f"{name}=={installed[name]}" for name in ("numpy", "pandas") if name in installed]
