@@ -37,7 +37,8 @@ LOAD: Advice = (
         "Point storageUri at a folder that holds one model file of the kind that modelFormat names.",
     ),
     (
-        r"no module named|importerror|inconsistentversion|can't get attribute|it was saved by",
+        r"no module named|importerror|inconsistentversion|can't get attribute"
+        r"|module \S+ has no attribute|it was saved by",
         "The image lacks libraries or versions that the model needs. Set runtimeVersion or image to match.",
     ),
     (
