@@ -16,6 +16,8 @@ MODEL_NAME = "m"
 
 _FEATURES = 30
 _DISTINCT_REQUESTS = 64
+_NUMBER_COLUMNS = [f"number{index}" for index in range(8)]
+_TEXT_COLUMNS = [f"text{index}" for index in range(4)]
 
 
 @dataclass(frozen=True)
@@ -35,22 +37,28 @@ class _Answer(msgspec.Struct):
 
 
 def train(kind: str, folder: Path) -> Model:
-    """A `linear`, `forest` or `xgboost` regressor, alone in a new folder. Every call makes the same one."""
+    """A `linear`, `forest`, `xgboost` or `pipeline` regressor, alone in a new folder. Every call makes the same."""
     # These take seconds to import, which --help should not.
     import joblib
+    from sklearn.compose import make_column_transformer
     from sklearn.ensemble import RandomForestRegressor
+    from sklearn.impute import SimpleImputer
     from sklearn.linear_model import Ridge
     from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
     from xgboost import XGBRegressor
 
     random = np.random.default_rng(0)
     rows = random.normal(size=(2000, _FEATURES))
+    by_column = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), _NUMBER_COLUMNS), (OneHotEncoder(), _TEXT_COLUMNS)
+    )
     estimator = {
+        "pipeline": make_pipeline(by_column, Ridge()),
         "linear": make_pipeline(StandardScaler(), Ridge()),
         "forest": RandomForestRegressor(n_estimators=100, max_depth=8, max_features=5, random_state=0),
         "xgboost": XGBRegressor(n_estimators=100, max_depth=6, n_jobs=1),
-    }[kind].fit(rows, rows @ random.normal(size=_FEATURES) + np.sin(rows[:, 0]))
+    }[kind].fit(_named(rows) if kind == "pipeline" else rows, rows @ random.normal(size=_FEATURES) + np.sin(rows[:, 0]))
 
     folder.mkdir()
     if kind == "xgboost":
@@ -60,9 +68,14 @@ def train(kind: str, folder: Path) -> Model:
     return Model(estimator, folder / "model.joblib", "sklearn")
 
 
+def tables_for(estimator: Any, rows: int) -> list[Any]:
+    tables = np.random.default_rng(1).normal(size=(_DISTINCT_REQUESTS, rows, _FEATURES)).round(6)
+    return list(map(_named, tables) if hasattr(estimator, "feature_names_in_") else tables)
+
+
 def traffic_for(estimator: Any, rows: int, callers: int) -> Traffic:
     """V2 requests. A server repeats a request's id, which says what the library itself predicts for that answer."""
-    tables = np.random.default_rng(1).normal(size=(_DISTINCT_REQUESTS, rows, _FEATURES)).round(6)
+    tables = tables_for(estimator, rows)
     predictions = {str(index): estimator.predict(table) for index, table in enumerate(tables)}
 
     def answered(body: bytes) -> int | None:
@@ -76,10 +89,10 @@ def traffic_for(estimator: Any, rows: int, callers: int) -> Traffic:
     return Traffic([_request(index, table) for index, table in enumerate(tables)], callers, answered)
 
 
-def write_mlserver_settings(folder: Path, model: Model, port: int, *, batching: bool) -> Path:
+def write_mlserver_settings(folder: Path, model: Model, port: int, grpc_port: int, *, batching: bool) -> Path:
     """A folder for `mlserver start`. It gets one process, as the other servers do, and logs no request."""
     runtimes = {"sklearn": "mlserver_sklearn.SKLearnModel", "xgboost": "mlserver_xgboost.XGBoostModel"}
-    ports = {"http_port": port, "grpc_port": free_port(), "metrics_port": free_port()}
+    ports = {"http_port": port, "grpc_port": grpc_port, "metrics_port": free_port()}
     of_server = {"host": LOOPBACK, **ports, "parallel_workers": 0, "debug": False}
     of_model = {"name": MODEL_NAME, "implementation": runtimes[model.framework], "parameters": {"uri": str(model.file)}}
     limits = {"max_batch_size": 16, "max_batch_time": 0.002} if batching else {}
@@ -89,6 +102,23 @@ def write_mlserver_settings(folder: Path, model: Model, port: int, *, batching: 
     return folder
 
 
-def _request(index: int, table: NDArray[np.float64]) -> bytes:
-    tensor = {"name": "input-0", "datatype": "FP64", "shape": table.shape, "data": table.ravel().tolist()}
-    return json.dumps({"id": str(index), "inputs": [tensor]}).encode()
+def _named(rows: NDArray[np.float64]) -> Any:
+    import pandas
+
+    numbers = dict(zip(_NUMBER_COLUMNS, rows.T, strict=False))
+    words = np.array(["low", "middle", "high"], object)[np.digitize(rows.T[len(numbers) :], [-0.5, 0.5])]
+    return pandas.DataFrame(numbers | dict(zip(_TEXT_COLUMNS, words, strict=False)))
+
+
+def _request(index: int, table: Any) -> bytes:
+    if isinstance(table, np.ndarray):
+        tensor = {"name": "input-0", "datatype": "FP64", "shape": table.shape, "data": table.ravel().tolist()}
+        return json.dumps({"id": str(index), "inputs": [tensor]}).encode()
+    # MLServer needs to be told of text, and both peers of a table.
+    text = {"datatype": "BYTES", "parameters": {"content_type": "str"}}
+    inputs = [
+        {"name": name, "shape": [len(table), 1], "data": table[name].tolist()}
+        | (text if name in _TEXT_COLUMNS else {"datatype": "FP64"})
+        for name in table
+    ]
+    return json.dumps({"id": str(index), "inputs": inputs, "parameters": {"content_type": "pd"}}).encode()

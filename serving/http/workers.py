@@ -52,10 +52,10 @@ def supervise(listeners: list[socket.socket], work: Callable[[int, socket.socket
     # Each is told once: a second signal could arrive after its event loop has stopped listening for them.
     unsignalled = set(workers)
 
-    def stop(*_: object) -> None:
+    def stop(number: int = signal.SIGTERM, _: object = None) -> None:
         while unsignalled:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(unsignalled.pop(), signal.SIGTERM)
+                os.kill(unsignalled.pop(), number)
 
     for number in _STOP_SIGNALS:
         signal.signal(number, stop)
@@ -64,10 +64,12 @@ def supervise(listeners: list[socket.socket], work: Callable[[int, socket.socket
         pid, wait_status = os.wait()
         if pid in workers:
             workers.remove(pid)
+            code = os.waitstatus_to_exitcode(wait_status)
+            # One that exits by itself has said why, and that stays the last line of the log.
+            if code < 0 and pid in unsignalled:
+                log.error("Worker %d was ended by signal %d; stopping", pid, -code)
+            status = 1 if code else status
             unsignalled.discard(pid)
-            if code := os.waitstatus_to_exitcode(wait_status):
-                log.error("Worker %d ended with status %d; stopping", pid, code)
-                status = 1
             stop()
     return status
 

@@ -146,6 +146,12 @@ def test_on_sigterm_open_calls_finish_and_their_records_are_delivered(tmp_path, 
     assert [seen.body for seen in sink.seen] == [b"\0\0\0\0\5first\0\0\0\0\4last"]
 
 
+def test_while_it_drains_it_tells_the_server_to_stay(tmp_path, running):
+    server = running(Peer())
+    running(Agent(tmp_path, server.port)).process.send_signal(signal.SIGTERM)
+    assert wait_for(lambda: server.seen[0].headers["User-Agent"]) == "salver-agent/draining"
+
+
 async def test_each_kind_of_probe(grpc_server, running):
     web, closed = running(Peer(lambda seen: (200 if seen.headers["X-Key"] else 401, {}, b""))), free_port()
     once = {"periodSeconds": 1, "timeoutSeconds": 60}

@@ -1,6 +1,7 @@
 """`salver model-server` as a process, and the clients that people call it with."""
 
 import contextlib
+import importlib
 import itertools
 import os
 import subprocess
@@ -8,6 +9,7 @@ import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import pytest
@@ -16,6 +18,14 @@ from salver.local.ports import free_port
 from tests.harness.waiting import wait_for
 
 _numbers = itertools.count()
+
+
+def triton_module(protocol):
+    """Triton's client and the kserve SDK both register the protocol's messages, which one process allows only once."""
+    from google.protobuf import descriptor_pool
+
+    with mock.patch.object(descriptor_pool, "Default", return_value=descriptor_pool.DescriptorPool()):
+        return importlib.import_module(f"tritonclient.{protocol}")
 
 
 def server_command(folder, http_port, grpc_port, *flags):
@@ -58,16 +68,12 @@ class ModelServer:
 
     @cached_property
     def triton_grpc(self):
-        import tritonclient.grpc
-
         options = [("grpc.enable_http_proxy", 0)]
-        return tritonclient.grpc.InferenceServerClient(f"127.0.0.1:{self.grpc_port}", channel_args=options)
+        return triton_module("grpc").InferenceServerClient(f"127.0.0.1:{self.grpc_port}", channel_args=options)
 
     @cached_property
     def triton_http(self):
-        import tritonclient.http
-
-        return tritonclient.http.InferenceServerClient(f"127.0.0.1:{self.http_port}")
+        return triton_module("http").InferenceServerClient(f"127.0.0.1:{self.http_port}")
 
 
 @contextlib.contextmanager

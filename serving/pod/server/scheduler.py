@@ -26,6 +26,7 @@ Result = Outputs | HttpError
 _SMALL_BYTES = 32 * 2**10
 _MERGED_BYTES = 256 * 2**10
 _BRIEF_SECONDS = 0.002
+_LEFT = HttpError(499, "the caller has left")
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,10 @@ class Scheduler:
         began = thread_time()
         results = self._merged(list(jobs.values())) if len(jobs) > 1 else None
         if results is None:
-            results = [_LEFT if future.done() else self._alone(job) for future, job in jobs.items()]
+            results = [
+                _LEFT if future.done() else answer_alone(self._name, self._model, job.parts, job.outputs)
+                for future, job in jobs.items()
+            ]
         return results, thread_time() - began
 
     def _merged(self, jobs: list[_Job]) -> list[Result] | None:
@@ -165,20 +169,18 @@ class Scheduler:
             results.append(Fields(share) if type(outputs) is Fields else share)
         return results
 
-    def _alone(self, job: _Job) -> Result:
-        try:
-            return self._model.call(job.parts, job.outputs)
-        except BadInput as error:
-            return refusal(self._name, error)
-        except BaseException as error:  # Its own code may even call sys.exit.
-            faults, cause = self._model.signature.faults(job.parts), without_prefix(summary(error))[:1000]
-            # pandas raises AttributeError for a column that has another type than the code expects.
-            if isinstance(error, ValueError | TypeError | LookupError) or (faults and type(error) is AttributeError):
-                return refusal(self._name, "; ".join([*faults[:5], cause]), self._model.note)
-            return HttpError(500, f"Model {self._name} failed: {cause}. {self._model.note}".rstrip())
 
-
-_LEFT = HttpError(499, "the caller has left")
+def answer_alone(name: str, model: Model, parts: list[Array], outputs: tuple[str, ...]) -> Result:
+    try:
+        return model.call(parts, outputs)
+    except BadInput as error:
+        return refusal(name, error)
+    except BaseException as error:  # Its own code may even call sys.exit.
+        faults, cause = model.signature.faults(parts), without_prefix(summary(error))[:1000]
+        # pandas raises AttributeError for a column that has another type than the code expects.
+        if isinstance(error, ValueError | TypeError | LookupError) or (faults and type(error) is AttributeError):
+            return refusal(name, "; ".join([*faults[:5], cause]), model.note)
+        return HttpError(500, f"Model {name} failed: {cause}. {model.note}".rstrip())
 
 
 def refusal(model_name: str, cause: object, note: str = "") -> HttpError:

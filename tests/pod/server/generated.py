@@ -10,6 +10,8 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
+from tests.harness.model_server import triton_module
+
 _WORDS = ["north", "south", "east", "a b", "München", "Zürich", "10", "007", "x,y", 'say "hi"']
 
 
@@ -345,10 +347,7 @@ def _array(tensor):
 
 def _triton(protocol, inputs, options=(), **sending):
     def ask(server, name, rows, output):
-        import tritonclient.grpc
-        import tritonclient.http
-
-        module, client = getattr(tritonclient, protocol), getattr(server, f"triton_{protocol}")
+        module, client = triton_module(protocol), getattr(server, f"triton_{protocol}")
         tensors = []
         for tensor in inputs(rows):
             datatype, array = _array(tensor)
@@ -357,7 +356,7 @@ def _triton(protocol, inputs, options=(), **sending):
         wanted = [module.InferRequestedOutput(output, **dict(options))] if output else None
         try:
             result = client.infer(name, tensors, outputs=wanted, **sending)
-        except tritonclient.utils.InferenceServerException as error:
+        except module.InferenceServerException as error:
             assert error.status() in ("400", "StatusCode.INVALID_ARGUMENT"), error
             raise Refused(error.message()) from None
         answer = result.get_response(as_json=True) if protocol == "grpc" else result.get_response()

@@ -10,8 +10,19 @@ import numpy as np
 
 from serving.pod.server.protocols.bodies import BYTES_PER_VALUE, encode_json, too_many_values
 from serving.pod.server.tables.columns import Number
-from serving.pod.server.tables.forms import Array, BadInput, Columns, Rows, Table, listed, objects, packed, shown
-from serving.pod.server.tables.unlisted import tensor_of
+from serving.pod.server.tables.forms import (
+    MOST_DIMENSIONS,
+    Array,
+    BadInput,
+    Columns,
+    Rows,
+    Table,
+    flattened,
+    listed,
+    objects,
+    packed,
+    shown,
+)
 
 _NUMPY_CODES = {"BOOL": "?", "BYTES": "O", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8"}
 _NUMPY_CODES |= {f"INT{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)}
@@ -19,7 +30,6 @@ _NUMPY_CODES |= {f"UINT{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)}
 _DTYPES = {name: np.dtype(code) for name, code in _NUMPY_CODES.items()}
 _DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
 _LENGTH = struct.Struct("<I")
-_MOST_DIMENSIONS = 32
 
 
 class Input(NamedTuple):
@@ -49,11 +59,11 @@ def read_input(name: str, datatype: str, shape: Sequence[int], data: Any, conten
     try:
         if dtype is None:
             raise BadInput(f"the datatype {shown(datatype)} is none of {listed(_DTYPES, len(_DTYPES))}")
-        if len(shape) > _MOST_DIMENSIONS:
-            raise BadInput(f"its shape has more than {_MOST_DIMENSIONS} sizes")
+        if len(shape) > MOST_DIMENSIONS:
+            raise BadInput(f"its shape has more than {MOST_DIMENSIONS} sizes")
         if (size := math.prod(shape)) > limit // BYTES_PER_VALUE:
             raise too_many_values(limit)
-        values = _from_list(name, dtype, data) if isinstance(data, list) else _from_bytes(dtype, data, limit)
+        values = _from_list(name, dtype, shape, data) if isinstance(data, list) else _from_bytes(dtype, data, limit)
         if content_type == "base64":
             values = objects([_text(base64.b64decode(value, validate=True)) for value in values])
         if not values.size:
@@ -83,15 +93,16 @@ def raw_values(array: Array) -> bytes:
     return b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, flat_values(array)))
 
 
-def _from_list(name: str, dtype: np.dtype[Any], data: list[Any]) -> Array:
+def _from_list(name: str, dtype: np.dtype[Any], shape: Sequence[int], data: list[Any]) -> Array:
     """A fraction keeps the digits that it was written with, even in FP32: the model may have been trained on those."""
     if dtype.kind in "fi" and (numbers := packed(data, "d" if dtype.kind == "f" else "q")) is not None:
         return numbers
     if data and type(data[0]) is list:
-        shape = tensor_of(data).shape
-        for _ in shape[1:]:
-            data = [value for line in data for value in line]
-        return _from_list(name, dtype, data)
+        data, nesting = flattened(data)
+        sizes = [[size for size in each if size != 1] for each in (nesting, shape)]
+        if len(sizes[0]) > 1 and -1 not in shape and sizes[0] != sizes[1]:
+            raise BadInput(f"its data is nested as {nesting}, and its shape is {list(shape)}")
+        return _from_list(name, dtype, shape, data)
     if dtype.kind == "O":
         return objects([_text(value) if type(value) is bytes else value for value in data])
     stored = {"f": np.dtype(np.float64), "i": np.dtype(np.int64)}.get(dtype.kind, dtype)

@@ -9,6 +9,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+MOST_DIMENSIONS = 32
+
 Array = NDArray[Any]
 Cells = list[Any] | Array
 """Values as the caller wrote them."""
@@ -89,6 +91,19 @@ def packed(cells: Sequence[Any], code: str = "d") -> Array | None:
     except (struct.error, OverflowError):
         return None
     return array
+
+
+def flattened(cells: list[Any]) -> tuple[list[Any], list[int]]:
+    """The values in nested lists, and their shape."""
+    shape = [len(cells)]
+    while cells and type(cells[0]) is list:
+        shape.append(len(cells[0]))
+        if len(shape) > MOST_DIMENSIONS:
+            raise BadInput(f"its lists nest more than {MOST_DIMENSIONS} deep")
+        if not all(type(line) is list and len(line) == shape[-1] for line in cells):
+            raise BadInput(f"its lists differ in length; the first has the shape {shape[1:]}")
+        cells = [cell for line in cells for cell in line]
+    return cells, shape
 
 
 def objects(cells: Sequence[Any]) -> Array:

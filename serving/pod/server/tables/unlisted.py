@@ -17,6 +17,7 @@ from serving.pod.server.tables.forms import (
     Rows,
     Table,
     columns_in,
+    flattened,
     listed,
     objects,
 )
@@ -115,18 +116,8 @@ def tensor_of(cells: Cells) -> Array:
     """Nested lists as one array, of the type that they were written in."""
     if not isinstance(cells, list):
         return as_written(cells.reshape(-1)).reshape(cells.shape) if cells.dtype == object else cells
-    shape = [len(cells)]
-    while cells and type(cells[0]) is list:
-        shape.append(len(cells[0]))
-        if len(shape) > _MOST_DIMENSIONS:
-            raise BadInput(f"its lists nest more than {_MOST_DIMENSIONS} deep")
-        if not all(type(line) is list and len(line) == shape[-1] for line in cells):
-            raise BadInput(f"its lists differ in length; the first has the shape {shape[1:]}")
-        cells = [cell for line in cells for cell in line]
-    return as_written(cells).reshape(shape)
-
-
-_MOST_DIMENSIONS = 32
+    values, shape = flattened(cells)
+    return as_written(values).reshape(shape)
 
 
 def _in_any_order(function: Callable[[Any], Outputs], frame: Any) -> Outputs:
