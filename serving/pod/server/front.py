@@ -46,7 +46,7 @@ class Front:
                 return await self._grpc.handle(request)
             return await self._rest.handle(request)
         except HttpError as error:
-            self._log.answered(request, error.status)
+            self._log.add(request, error.status)
             raise
 
     async def _metrics(self) -> Response:

@@ -19,6 +19,7 @@ from serving.pod.server.tables.untyped import Outputs
 T = TypeVar("T")
 
 _LARGE_BYTES = 512 * 2**10
+_SMALL_ANSWER_BYTES = 16 * 2**10
 
 
 class Call(Protocol):
@@ -69,15 +70,18 @@ class Inference:
             raise outputs.anew()
 
         predicted = perf_counter()
-        if sum([array.nbytes for array in outputs.values()]) <= _LARGE_BYTES:
+        answer_bytes = 0
+        for array in outputs.values():
+            answer_bytes += array.nbytes
+        if answer_bytes <= _SMALL_ANSWER_BYTES:
             response = call.response(model_name, outputs)
         else:
             response = await self._elsewhere(partial(call.response, model_name, outputs))
-        assert isinstance(response.body, bytes)
-        request.share.add(len(response.body))
+            assert isinstance(response.body, bytes)
+            request.share.add(len(response.body))
         seconds = (decoded - began, predicted - decoded, perf_counter() - predicted)
-        served.timings.observe(seconds)
-        self._log.predicted(request, call.id, seconds)
+        served.timings.observe(*seconds)
+        self._log.add(request, 200, call.id, seconds)
         return response
 
     async def _elsewhere(self, work: Callable[[], T]) -> T:

@@ -15,6 +15,7 @@ from serving.text import decode_text
 
 _FLUSH_SECONDS = 0.05
 _LONGEST_TEXT = 200
+_TIMED = "%s requestId: %a, preprocess_us: %d, predict_us: %d, postprocess_us: %d"
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
 
 
@@ -66,25 +67,35 @@ class RequestLog:
 
     def __init__(self, *, latencies: bool, logger: logging.Logger | None) -> None:
         self._latencies, self._logger = latencies, logger
-        self._lines: list[str] = []
+        self._entries: list[tuple[str, bytes, bytes, int, str | None, tuple[float, float, float] | None]] = []
 
-    def predicted(self, request: Request, request_id: str | None, seconds: tuple[float, float, float]) -> None:
-        if not self._latencies:
-            self.answered(request, 200)
-            return
-        before, during, after = seconds
-        self._add(
-            f"{request.client} POST {request.path[:_LONGEST_TEXT].decode('latin-1')!a} 200 "
-            f"requestId: {(request_id or '')[:_LONGEST_TEXT]!a}, preprocess_ms: {before * 1e3:.3f}, "
-            f"predict_ms: {during * 1e3:.3f}, postprocess_ms: {after * 1e3:.3f}"
-        )
-
-    def answered(self, request: Request, status: int) -> None:
-        path = request.path[:_LONGEST_TEXT].decode("latin-1")
-        self._add(f"{request.client} {request.method[:20].decode('latin-1')} {path!a} {status}")
+    def add(
+        self,
+        request: Request,
+        status: int,
+        request_id: str | None = None,
+        seconds: tuple[float, float, float] | None = None,
+    ) -> None:
+        if not self._entries:
+            asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush)
+        request_id = request_id and request_id[:_LONGEST_TEXT]
+        self._entries.append((request.client, request.method, request.target, status, request_id, seconds))
 
     def flush(self) -> None:
-        lines, self._lines = self._lines, []
+        entries, self._entries = self._entries, []
+        lines, last, start = [], None, ""
+        for entry in entries:
+            if last != (last := entry[:4]):
+                client, method, target, status = last
+                path = target.partition(b"?")[0][:_LONGEST_TEXT].decode("latin-1")
+                start = f"{client} {method[:20].decode('latin-1')} {path!a} {status}"
+            if self._latencies and (seconds := entry[5]):
+                lines.append(_TIMED % (start, entry[4] or "", seconds[0] * 1e6, seconds[1] * 1e6, seconds[2] * 1e6))
+            else:
+                lines.append(start)
+        self._write(lines)
+
+    def _write(self, lines: list[str]) -> None:
         if self._logger:
             for line in lines:
                 self._logger.info("%s", line)
@@ -94,8 +105,3 @@ class RequestLog:
             with suppress(OSError):
                 sys.stdout.write(start + f"\n{start}".join(lines) + "\n")
                 sys.stdout.flush()
-
-    def _add(self, line: str) -> None:
-        if not self._lines:
-            asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush)
-        self._lines.append(line)

@@ -22,10 +22,14 @@ class Timings:
     def __init__(self) -> None:
         self.counts: Counts = [[0.0] * (len(_BOUNDS) + 2) for _ in _STAGES]
 
-    def observe(self, stages: tuple[float, float, float]) -> None:
-        for counts, seconds in zip(self.counts, stages, strict=False):
-            counts[bisect_left(_BOUNDS, seconds)] += 1.0
-            counts[-1] += seconds
+    def observe(self, decoding: float, predicting: float, encoding: float) -> None:
+        before, during, after = self.counts
+        before[bisect_left(_BOUNDS, decoding)] += 1.0
+        before[-1] += decoding
+        during[bisect_left(_BOUNDS, predicting)] += 1.0
+        during[-1] += predicting
+        after[bisect_left(_BOUNDS, encoding)] += 1.0
+        after[-1] += encoding
 
 
 def families(models: Mapping[str, Counts]) -> Iterator[Metric]:

@@ -8,7 +8,9 @@ import asyncio
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from time import thread_time
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -16,7 +18,7 @@ from msgspec import Struct
 from serving.http.errors import HttpError, Unavailable
 from serving.pod.server.files.modules import without_prefix
 from serving.pod.server.formats import summary
-from serving.pod.server.models.model import Fields, Model
+from serving.pod.server.models.model import Model
 from serving.pod.server.tables.forms import Array, BadInput
 from serving.pod.server.tables.untyped import Outputs
 
@@ -43,6 +45,8 @@ class _Job(Struct, gc=False):
     parts: list[Array]
     outputs: tuple[str, ...]
     size: int
+    kind: object
+    """Requests of one kind can share a call. None shares with nothing."""
 
 
 _Jobs = dict["asyncio.Future[Result]", _Job]
@@ -67,9 +71,13 @@ class Scheduler:
     def submit(self, parts: list[Array], outputs: tuple[str, ...], size: int) -> "asyncio.Future[Result]":
         """`size` is that of the request's body. A caller that leaves must `withdraw`."""
         self.check_room(size)
+        kind = None
+        if self._model.is_row_wise and size <= _SMALL_BYTES:
+            # Joining integers with floats would change them.
+            kind = (outputs, parts[0].dtype if len(parts) == 1 else [part.dtype for part in parts])
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Result] = loop.create_future()
-        self._waiting[future] = _Job(parts, outputs, size)
+        self._waiting[future] = _Job(parts, outputs, size, kind)
         self._waiting_bytes += size
         if not self._is_due:
             self._is_due = True
@@ -93,7 +101,7 @@ class Scheduler:
                 self._settle(jobs, size, *self._run(jobs))
                 self._look_again()
                 return
-            merges = self._merges(next(iter(jobs.values())))
+            merges = next(iter(jobs.values())).kind is not None
             self._calls += 1
             self._is_merging |= merges
             call = loop.run_in_executor(self._capacity.threads, self._run, jobs)
@@ -104,22 +112,19 @@ class Scheduler:
             self._is_due = True
             asyncio.get_running_loop().call_soon(self._start_calls, -1)
 
-    def _merges(self, job: _Job) -> bool:
-        return self._model.is_row_wise and job.size <= _SMALL_BYTES
-
     def _take(self) -> _Jobs:
         """The oldest request that can start, with those that can share its call. One shared call runs at a time."""
         jobs: _Jobs = {}
-        first, size = None, 0
+        kind, size = None, 0
         for future, job in self._waiting.items():
             if future.done():
                 continue
-            if not self._merges(job):
-                if first is None:
+            if job.kind is None:
+                if kind is None:
                     jobs[future] = job
                     break
-            elif not self._is_merging and (first is None or _are_alike(first, job)):
-                first, jobs[future] = first or job, job
+            elif not self._is_merging and (kind is None or job.kind == kind):
+                kind, jobs[future] = job.kind, job
                 if (size := size + job.size) >= _MERGED_BYTES:
                     break
         for future in jobs:
@@ -161,13 +166,12 @@ class Scheduler:
             return None
         if any(array.shape[:1] != parts[0].shape[:1] for array in outputs.values()):
             return None
-        results: list[Result] = []
-        end = 0
-        for job in jobs:
-            start, end = end, end + len(job.parts[0])
-            share = {name: array[start:end] for name, array in outputs.items()}
-            results.append(Fields(share) if type(outputs) is Fields else share)
-        return results
+        bounds = [0, *accumulate(len(job.parts[0]) for job in jobs)]
+        shares: list[Any] = [type(outputs)() for _ in jobs]
+        for name, array in outputs.items():
+            for share, start, end in zip(shares, bounds, bounds[1:], strict=False):
+                share[name] = array[start:end]
+        return shares
 
 
 def answer_alone(name: str, model: Model, parts: list[Array], outputs: tuple[str, ...]) -> Result:
@@ -185,14 +189,3 @@ def answer_alone(name: str, model: Model, parts: list[Array], outputs: tuple[str
 
 def refusal(model_name: str, cause: object, note: str = "") -> HttpError:
     return HttpError(400, f"Model {model_name} cannot use this input: {cause}. {note}".rstrip())
-
-
-def _are_alike(one: _Job, other: _Job) -> bool:
-    """Joining integers with floats would change them."""
-    if one.outputs != other.outputs:
-        return False
-    return (len(one.parts) == 1 and one.parts[0].dtype is other.parts[0].dtype) or _dtypes(one) == _dtypes(other)
-
-
-def _dtypes(job: _Job) -> list[object]:
-    return [part.dtype for part in job.parts]

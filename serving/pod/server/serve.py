@@ -1,6 +1,7 @@
 """The server's life: find the models, listen, answer until SIGTERM, drain."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -92,6 +93,8 @@ class _Worker:
             repository.require(self.contents.required)
         # The event loop waits this long for the GIL, each time, while a model's Python code runs.
         sys.setswitchinterval(0.001)
+        # By default, the objects of 30 waiting requests would start a collection.
+        gc.set_threshold(10_000)
         lifecycle.run(self._answer(repository, budget, private))
 
     async def _answer(self, repository: Repository, budget: Budget, private: socket.socket | None) -> None:

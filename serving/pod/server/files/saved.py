@@ -111,7 +111,7 @@ def _check_usable(path: Path, content: Any) -> None:
     if hasattr(content, "predict"):
         return
     # A table has a `transform` too.
-    if hasattr(content, "transform") and not type(content).__module__.startswith("pandas."):
+    if hasattr(content, "transform") and type(content).__module__.partition(".")[0] != "pandas":
         return
     cause = f"{path.name} is not a model: it holds a {type(content).__name__}, which has no predict method."
     members = dict(enumerate(content)) if isinstance(content, list | tuple) else content

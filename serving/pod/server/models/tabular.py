@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +15,7 @@ from serving.pod.server.models.declared import declared_features
 from serving.pod.server.models.estimators import is_library, is_own_code, is_row_wise, kind_of, library_of, parts_of
 from serving.pod.server.models.model import DEFAULT_OUTPUT, METHODS, Model, tabular_model
 from serving.pod.server.models.pipelines import VECTORIZERS, columns_of, first_step, later_columns_of
+from serving.pod.server.models.threads import limit_threads
 from serving.pod.server.tables.columns import Column, Number, Text
 from serving.pod.server.tables.forms import listed
 from serving.pod.server.tables.signature import Layout, Signature, TableSignature
@@ -45,10 +45,7 @@ def booster_model(booster: Any, declared: Declared | None, threads: int) -> Mode
 def estimator_model(estimator: Any, declared: Declared | None, threads: int) -> Model:
     _check_fitted(estimator)
     parts = list(parts_of(estimator))
-    for part in parts:
-        # A trainer's `n_jobs=-1` would start threads or processes for every core of the node, on each call.
-        if is_library(part) and "n_jobs" in getattr(part, "__dict__", ()):
-            _limit_threads(part, threads)
+    limit_threads(parts, threads)
 
     methods: Methods = {name: getattr(estimator, name) for name in METHODS if hasattr(estimator, name)}
     asked = "predict_proba" if os.environ.get("PREDICT_PROBA", "").lower() == "true" else declared and declared.method
@@ -136,13 +133,6 @@ def _reads_names(part: Any) -> bool:
 
 def _matrix_signature(features: Features) -> TableSignature:
     return TableSignature(features.columns, Layout.MATRIX, named=features.named, stored_as=features.stored_as)
-
-
-def _limit_threads(estimator: Any, threads: int) -> None:
-    estimator.n_jobs = threads if library_of(estimator) != "sklearn" else None
-    if library_of(estimator) == "xgboost":
-        with suppress(ValueError):  # A search keeps the unfitted estimator that it copied.
-            estimator.get_booster().set_param({"nthread": threads})
 
 
 def _classes(estimator: Any) -> Sequence[Any]:

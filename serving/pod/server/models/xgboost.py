@@ -85,7 +85,9 @@ def methods_of(booster: Any, threads: int) -> Methods:
             rows = xgboost.DMatrix(matrix, nthread=threads)
             return np.asarray(booster.predict(rows, output_margin=margin, validate_features=False))
         rounds, kind = (0, int(best) + 1 if best else 0), "margin" if margin else "value"
-        return np.asarray(booster.inplace_predict(matrix, rounds, predict_type=kind, validate_features=False))
+        return np.asarray(
+            booster.inplace_predict(matrix, iteration_range=rounds, predict_type=kind, validate_features=False)
+        )
 
     def probabilities(matrix: Array) -> Array:
         if objective != "multi:softmax":

@@ -8,18 +8,19 @@ from urllib.parse import unquote_to_bytes
 
 from serving.http.codings import codings_of, decode
 from serving.http.errors import HttpError, Unavailable
-from serving.http.headers import JSON
+from serving.http.headers import JSON, Headers, first
 from serving.http.messages import Request, Response
-from serving.pod.server.inference import Inference
+from serving.pod.server.inference import Call, Inference
 from serving.pod.server.protocols import openapi, v1, v2
 from serving.pod.server.protocols.bodies import encode_json, parse_json
 from serving.pod.server.protocols.metadata import SERVER, model_metadata
 from serving.pod.server.repository import Models
-from serving.pod.server.tables.forms import BadInput
+from serving.pod.server.tables.forms import BadInput, Table
 
 _INDEX_BYTES = 2**16
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 300
 
+_Decoder = Callable[[bytes, Headers, int], tuple[Table, Call]]
 _Answer = Callable[[Request, str], Awaitable[Response]]
 """Is given the model's name, if the path has one."""
 
@@ -35,7 +36,7 @@ class RestRoutes:
     def __init__(
         self, models: Models, inference: Inference, metrics: Callable[[], Awaitable[Response]], *, docs: bool
     ) -> None:
-        self._models, self._inference = models, inference
+        self._models, self._inference, self._limit = models, inference, inference.body_limit
         model, version = "/models/{model_name}", "/v2/models/{model_name}/versions/{model_version}"
         routes = [
             _Route("POST", f"/v1{model}:predict", "Predict, in V1", partial(self._predict, v1.decode)),
@@ -88,16 +89,19 @@ class RestRoutes:
             raise HttpError(405, f"this path takes {allowed}")
         raise HttpError(404, "this server has no such path; /openapi.json lists those that it has")
 
-    async def _predict(self, decoder: Callable[..., Any], request: Request, name: str) -> Response:
-        inference, limit = self._inference, self._inference.body_limit
-        if request.complete:
-            body = request.take(limit)
-        else:
-            inference.check_room(name)
-            body = await request.read(limit)
-        if codings := codings_of(request.headers):
-            body = await decode(body, codings, request.share, limit)
-        return await inference.answer(request, name, partial(decoder, body, request.headers, limit), len(body))
+    def _predict(self, decoder: _Decoder, request: Request, name: str) -> Awaitable[Response]:
+        """Not a coroutine itself, since each one on the way costs a small request about 2%."""
+        if request.complete and not first(request.headers, b"content-encoding"):
+            return self._predict_from(request.take(self._limit), decoder, request, name)
+        return self._read_and_predict(decoder, request, name)
+
+    async def _read_and_predict(self, decoder: _Decoder, request: Request, name: str) -> Response:
+        self._inference.check_room(name)
+        body = await decode(await request.read(self._limit), codings_of(request.headers), request.share, self._limit)
+        return await self._predict_from(body, decoder, request, name)
+
+    def _predict_from(self, body: bytes, decoder: _Decoder, request: Request, name: str) -> Awaitable[Response]:
+        return self._inference.answer(request, name, partial(decoder, body, request.headers, self._limit), len(body))
 
     async def _explain(self, request: Request, name: str) -> Response:
         self._models.get(name)

@@ -4,7 +4,7 @@ import base64
 import math
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -32,9 +32,7 @@ _DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
 _LENGTH = struct.Struct("<I")
 
 
-class Input(NamedTuple):
-    name: str
-    values: Array
+Input = tuple[str, Array]
 
 
 def datatype_of(dtype: np.dtype[Any]) -> str:
@@ -43,7 +41,7 @@ def datatype_of(dtype: np.dtype[Any]) -> str:
 
 def table_of(inputs: Sequence[Input], content_type: object) -> Table:
     if len(inputs) == 1 and content_type != "pd":
-        return Rows(inputs[0].values, inputs[0].name)
+        return Rows(inputs[0][1], inputs[0][0])
     if not inputs:
         raise BadInput("it has no inputs")
     columns: dict[str, Any] = {}
@@ -55,7 +53,11 @@ def table_of(inputs: Sequence[Input], content_type: object) -> Table:
 
 def read_input(name: str, datatype: str, shape: Sequence[int], data: Any, content_type: object, limit: int) -> Input:
     """`data` is a list, which may nest, or the raw bytes."""
-    dtype = _DTYPES.get(datatype) or _DTYPES.get(datatype.upper())
+    if datatype in ("FP64", "FP32") and type(data) is list and len(shape) == 2:  # The usual request, at half the cost.
+        rows, width = shape
+        if rows > 0 < width and rows * width == len(data) and (numbers := packed(data)) is not None:
+            return name, numbers.reshape(rows, width)
+    dtype = _DTYPES.get(datatype.upper())
     try:
         if dtype is None:
             raise BadInput(f"the datatype {shown(datatype)} is none of {listed(_DTYPES, len(_DTYPES))}")
@@ -69,10 +71,10 @@ def read_input(name: str, datatype: str, shape: Sequence[int], data: Any, conten
         if not values.size:
             raise BadInput("it has no values")
         if size != values.size or min(shape, default=1) < 0:
-            return Input(name, _with_free_size(values, shape))
+            return name, _with_free_size(values, shape)
     except (ValueError, TypeError) as error:
         raise BadInput(f"input {shown(name)}: {error}") from None
-    return Input(name, values.reshape(shape))
+    return name, values.reshape(shape)
 
 
 def listed_values(array: Array) -> Any:
@@ -82,8 +84,9 @@ def listed_values(array: Array) -> Any:
 
 def flat_values(array: Array) -> list[Any]:
     """The elements of an output. Whatever is not a number is text."""
-    if array.dtype in _DATATYPES and array.dtype != object:
-        return list(array.ravel().tolist())
+    if array.dtype.kind in "biuf":
+        numbers: list[Any] = array.ravel().tolist()
+        return numbers
     return [value if isinstance(value, str) else _as_text(value) for value in listed_values(array.ravel())]
 
 

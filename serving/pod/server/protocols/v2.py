@@ -37,6 +37,22 @@ class _Request(Struct, gc=False):
     outputs: list[_Wanted] | None = None
 
 
+class _Output(Struct, gc=False, omit_defaults=True):
+    name: str
+    shape: tuple[int, ...]
+    datatype: str
+    parameters: dict[str, Any] | None
+    data: list[Any] | None = None
+
+
+class _Response(Struct, gc=False):
+    model_name: str
+    model_version: None
+    id: str
+    parameters: None
+    outputs: list[_Output]
+
+
 _decode_request = msgspec.json.Decoder(_Request).decode
 
 
@@ -50,17 +66,12 @@ class V2Call(Struct, gc=False):
     def response(self, model_name: str, outputs: Outputs) -> Response:
         tensors, raw = [], []
         for name, array in outputs.items():
-            datatype = datatype_of(array.dtype)
-            tensor: dict[str, Any] = {"name": name, "shape": array.shape, "datatype": datatype, "parameters": None}
             if self.binary.get(name, self.binary_by_default):
                 raw.append(raw_values(array))
-                tensor["parameters"] = {"binary_data_size": len(raw[-1])}
+                tensors.append(_Output(name, array.shape, datatype_of(array.dtype), {"binary_data_size": len(raw[-1])}))
             else:
-                tensor["data"] = flat_values(array)
-            tensors.append(tensor)
-        body = encode_json(
-            {"model_name": model_name, "model_version": None, "id": self.id, "parameters": None, "outputs": tensors}
-        )
+                tensors.append(_Output(name, array.shape, datatype_of(array.dtype), None, flat_values(array)))
+        body = encode_json(_Response(model_name, None, self.id, None, tensors))
         if not raw:
             return Response(200, JSON, body)
         headers = [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(body))]
@@ -68,7 +79,8 @@ class V2Call(Struct, gc=False):
 
 
 def decode(body: bytes, headers: Headers, limit: int) -> tuple[Table, V2Call]:
-    at = _json_length(body, headers)
+    length = first(headers, _JSON_LENGTH)
+    at = len(body) if length is None else _json_length(length, body)
     request = _parse(body[:at], limit)
 
     inputs: list[Input] = []
@@ -98,9 +110,7 @@ def refuse_classification(name: str, parameters: Any) -> None:
         raise BadInput(f"output {shown(name)}: Triton's classification is not supported; ask for predict_proba")
 
 
-def _json_length(body: bytes, headers: Headers) -> int:
-    if (length := first(headers, _JSON_LENGTH)) is None:
-        return len(body)
+def _json_length(length: bytes, body: bytes) -> int:
     if not length.strip().isdigit() or len(length) > 20 or int(length) > len(body):
         raise BadInput(f"Inference-Header-Content-Length must be a number up to the body's {len(body)} bytes")
     return int(length)

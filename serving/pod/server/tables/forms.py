@@ -87,7 +87,7 @@ def packed(cells: Sequence[Any], code: str = "d") -> Array | None:
     """As an array of that `struct` type, if each is such a number. `np.array` is slower, and reads text as well."""
     array = np.empty(len(cells), code)
     try:
-        struct.pack_into(f"{len(cells)}{code}", array.data, 0, *cells)
+        struct.pack_into(f"{len(cells)}{code}", array, 0, *cells)  # type: ignore[arg-type]
     except (struct.error, OverflowError):
         return None
     return array
