@@ -14,7 +14,7 @@ _MESSAGE_BYTES = 2048
 def fail(cause: str) -> int:
     """Leave `cause` as the last line of the log and as the termination message. Returns the exit status."""
     message = " ".join(redact(cause).split()).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
-    print(message, file=sys.stderr, flush=True)
+    print(f"{message}\n", end="", file=sys.stderr, flush=True)  # In one write, as workers may fail together.
     named = os.environ.get("SALVER_TERMINATION_LOG")
     path = Path(named or "/dev/termination-log")
     if named or path.exists():

@@ -1,5 +1,6 @@
 """The entry point. It imports the server late, so that a missing extra gets a message instead of a traceback."""
 
+import signal
 from collections.abc import Sequence
 
 from serving.pod.server.formats import LoadError
@@ -22,4 +23,5 @@ def main(arguments: Sequence[str]) -> int:
     try:
         return serve(options)
     except (LoadError, StartError) as error:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Another worker's failure must not cut the message short.
         return fail(str(error))

@@ -428,9 +428,9 @@ def test_mlflow_signatures(tmp_path, fitted, mlflow):
         return load(tmp_path / name).declared
 
     specs = ColSpec("double", "größe: cm"), ColSpec("string", "b", required=False), ColSpec(Array(DataType.long), "c")
-    columns = ("größe: cm", "double", True), ("b", "string", False), ("c", "other", True)
+    columns = ("größe: cm", "double"), ("b", "string"), ("c", "other")
     assert declared("named", *specs) == Declared(tuple(DeclaredColumn(*c) for c in columns), None, "predict_proba")
-    assert declared("unnamed", ColSpec("long")).columns == (DeclaredColumn(None, "long", True),)
+    assert declared("unnamed", ColSpec("long")).columns == (DeclaredColumn(None, "long"),)
     assert declared("tensor", TensorSpec(np.dtype("float32"), (-1, 2))) == Declared((), "float32", "predict_proba")
 
 
@@ -465,5 +465,5 @@ signature:
         "src/features.py": b"class Model:\n  predict = staticmethod(len)",
     }
     model = load(tmp_path, files)
-    assert (model.content.predict("ab"), model.declared.columns) == (2, (DeclaredColumn("a", "long", False),))
+    assert (model.content.predict("ab"), model.declared.columns) == (2, (DeclaredColumn("a", "long"),))
     model.release()

@@ -156,7 +156,7 @@ BROKEN = {
     "no module": ({}, "needs the module features .* put it beside the model or in code/"),
     "no library": ({"features.py": "import catboost_9"}, "needs the module catboost_9 .* an image that has it"),
     "no submodule": ({"features.py": "import a.b", "a/__init__.py": ""}, r"needs the module a\.b "),
-    "no class": ({"features.py": ""}, "Can't get attribute 'Model' on <module 'features'"),
+    "no class": ({"features.py": ""}, "'Model' on <module 'features'|'features' has no attribute 'Model'"),
     "bad syntax": ({"features.py": "def"}, r"SyntaxError: invalid syntax \(features.py, line 1\)"),
     "it exits": ({"features.py": "raise SystemExit(2)"}, "cannot read model.pkl: SystemExit: 2"),
 }

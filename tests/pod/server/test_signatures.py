@@ -50,6 +50,7 @@ CATEGORIES = {
     "a text written as its number": (["10115", "20095"], 20095, [10]),
     "a number that two texts spell": (["01", "1"], 1, "holds 1, and its categories are text"),
     "a float cut to 32 bits": ([0.1, 0.2], float(np.float32(0.2)), [10]),
+    "a float that training had in 32 bits": (list(np.float32([0.1, 0.3])), 0.3, [10]),
     "an integer too large for a float": ([2**60, 2**60 + 1], 2**60 + 1, [10]),
     "a boolean written as a word": ([False, True], "True", [10]),
     "a null where training had None": (["a", "b", None], None, [20]),
@@ -144,7 +145,12 @@ OWN_CODE = {
     "dates, given a word": (lambda c: c.dt.month, pd.to_datetime(DAYS), "July", "own code was given 'c' as text"),
     "text that looks like dates": (lambda c: c.str[5:7].astype(int), DAYS, "2020-07-01", [7]),
     "text, with a lone null": (lambda c: c.fillna("").str.len(), ["a", "abc"], None, [0]),
-    "code that takes either, differently": (lambda c: c.map(str).str.len(), ["a", "abc"], DAYS[0], "as dates or as"),
+    "code that takes either, differently": (
+        lambda c: c.map(str).str.len(),
+        ["a", "abc"],
+        DAYS[0],
+        "two readings of column 'c'",
+    ),
 }
 
 
@@ -156,11 +162,11 @@ def test_own_code_gets_the_one_reading_that_it_takes(function, values, cell, wan
 @pytest.mark.parametrize(("declared", "length"), [("string", 10), ("datetime", 19)])
 def test_an_mlflow_signature_settles_the_type(declared, length):
     model = own_code(lambda column: column.map(str).str.len(), ["a", "abc"])
-    assert ask(model, [[DAYS[0]]], declared=Declared((DeclaredColumn("c", declared, True),), None, None)) == [length]
+    assert ask(model, [[DAYS[0]]], declared=Declared((DeclaredColumn("c", declared),), None, None)) == [length]
 
 
 def test_an_mlflow_signature_names_the_columns_of_a_model_that_has_none():
-    columns = tuple(DeclaredColumn(name, "long", True) for name in GRID)
+    columns = tuple(DeclaredColumn(name, "long") for name in GRID)
     for model in (MODELS["unnamed"](), ByName()):
         assert ask(model, [HOUSE], declared=Declared(columns, None, None)) == [81]
 
@@ -213,7 +219,8 @@ def booster(library, values, ordered=False, **others):
 
 BOOSTERS = {
     "a code for a text": ("lightgbm", ["x", "y", "z"], 2, [20]),
-    "a code where texts are numbers": ("xgboost", ["1", "2", "3"], 2, [10]),
+    "a number that is a code and spells a text": ("xgboost", ["1", "2", "4+"], 2, "category '2', or the code of '4+'"),
+    "a number that is only a code": ("lightgbm", ["1", "2", "4+"], 0, [0]),
     "a code for an integer": ("lightgbm", [10, 20, 30], 2, "holds 2, which is none of 10, 20, 30"),
     "a new category": ("xgboost", ["x", "y"], "z", "holds 'z', which is none of 'x', 'y'"),
     "the last of names beyond ASCII": ("xgboost", ["Köln", "München", "Zürich"], "Zürich", [20]),

@@ -30,7 +30,6 @@ class DeclaredColumn:
     name: str | None
     type: str
     """MLflow's word for a scalar type, or "other"."""
-    required: bool
 
 
 @dataclass(frozen=True)
@@ -108,8 +107,6 @@ def _declared(description: dict[str, Any], method: str | None) -> Declared:
         DeclaredColumn(
             name=None if spec.get("name") is None else str(spec["name"]),
             type=spec["type"] if spec["type"] in _TYPES else "other",
-            # MLflow wrote `optional` before it wrote `required`.
-            required=bool(spec.get("required", not spec.get("optional"))),
         )
         for spec in inputs
     )

@@ -16,12 +16,15 @@ _NEVER_VARIED = "none"
 _ADVICE = "LightGBM does not record which columns were ordered categories; train it on their codes, or unordered"
 
 
+def stored_as(name: str) -> str:
+    return name.replace(" ", "_")
+
+
 def features_of(booster: Any) -> Features:
     names: list[str] = booster.feature_name()
     named = names != [f"Column_{index}" for index in range(len(names))]
     if not named:
         names = [str(index) for index in range(len(names))]
-    stored_as = partial(re.sub, r"\s", "_")
     lists = [Categories(values) for values in booster.pandas_categorical or ()]
     if not lists:
         return Features([Number(name=name, takes_missing=True) for name in names], named, stored_as)
@@ -55,13 +58,14 @@ def _options(ranges: list[str], lists: list[Categories], declared: set[int]) -> 
     otherwise, each unordered one is declared categorical. An ordered one looks like a column of small integers.
     """
     fits = [[_holds_codes(range_, len(each.values)) for each in lists] for range_ in ranges]
-    categorical = declared | {index for index, range_ in enumerate(ranges) if not range_.startswith(("[", "none"))}
-    if len(categorical) == len(lists) and max(categorical) < len(ranges):
-        own = {column: number for number, column in enumerate(sorted(categorical))}
-        if all(fits[column][number] for column, number in own.items()):
-            return [[own.get(column)] for column in range(len(ranges))]
+    spans = [[_spans_codes(range_, len(each.values)) for each in lists] for range_ in ranges]
+    declared |= {index for index, range_ in enumerate(ranges) if not range_.startswith(("[", _NEVER_VARIED))}
+    certain = {column for column in declared if column < len(ranges) and any(spans[column])}
+    # If the counts agree, the usual case stands unless another column has every code of some list.
+    usual = [fits[at] if at in declared - certain else spans[at] for at in range(len(ranges))]
     return (
-        _assignments(fits, must_have=categorical)
+        (len(declared) == len(lists) and _assignments(usual, must_have=certain))
+        or _assignments(fits, must_have=certain)
         or _assignments(fits, must_have=set())
         or [[None, *range(len(lists))] for _ in ranges]
     )
@@ -92,6 +96,12 @@ def _holds_codes(range_: str, count: int) -> bool:
     if range_ == _NEVER_VARIED:
         return True
     return all(-1 <= value < count and value.is_integer() for value in map(float, range_.strip("[]").split(":")))
+
+
+def _spans_codes(range_: str, count: int) -> bool:
+    if range_ == _NEVER_VARIED or not _holds_codes(range_, count):
+        return False
+    return {0, count - 1} <= set(map(float, range_.strip("[]").split(":")))
 
 
 def _column(name: str, range_: str, options: list[int | None], lists: list[Categories]) -> Column:

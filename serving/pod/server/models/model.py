@@ -58,6 +58,7 @@ def tabular_model(
     methods: Mapping[str, Callable[[Any], Any]],
     *,
     classes: Sequence[Any] = (),
+    has_own_code: bool = False,
     is_row_wise: bool,
 ) -> Model:
     """A model whose outputs are its `methods`, the default one among them."""
@@ -80,31 +81,29 @@ def tabular_model(
         compute=compute,
         classes=classes,
     )
-    return _tried(model, signature, methods) if is_row_wise and isinstance(signature, TableSignature) else model
-
-
-def _tried(model: Model, signature: TableSignature, methods: Mapping[str, Callable[[Any], Any]]) -> Model:
-    """With the outputs that a made-up row gives. Users' own code is never tried: it may be slow, or have effects."""
-    raw: dict[Callable[[Any], Any], Any] = {}
-
-    def record(rows: Any) -> Outputs:
-        raw.update({method: method(rows.copy()) for method in set(methods.values())})
-        return {}
-
-    try:
-        signature.apply(record, signature.read(signature.example))
-        arrays = {name: _array(raw[method]) for name, method in methods.items()}
-    except AttributeError:  # It was never fitted, or was saved by a version too far from this one.
-        raise
-    except (ValueError, TypeError, LookupError):
+    if has_own_code or not isinstance(signature, TableSignature):  # Such code may be slow, or have effects.
         return model
+    results = {name: _try(signature, method, is_default=name == DEFAULT_OUTPUT) for name, method in methods.items()}
+    outputs = [each if results[each.name] is None else _as_seen(each, results[each.name]) for each in model.outputs]
     # A classifier of several targets gives a list of arrays, whose first axis is not the rows.
-    by_row = not any(isinstance(result, list) for result in raw.values())
-    outputs = [
-        TensorInfo(each.name, arrays[each.name].dtype, (-1, *arrays[each.name].shape[1:]), each.facts)
-        for each in model.outputs
-    ]
-    return replace(model, outputs=outputs, is_row_wise=True) if by_row else model
+    by_row = all(result is not None and not isinstance(result, list) for result in results.values())
+    return replace(model, outputs=outputs, is_row_wise=is_row_wise and by_row)
+
+
+def _try(signature: TableSignature, method: Callable[[Any], Any], *, is_default: bool) -> Any:
+    """Its result for a made-up row, or None if it refuses that."""
+    try:
+        return signature.apply(lambda rows: {"": method(rows)}, signature.read(signature.example))[""]
+    except Exception as error:
+        if is_default and isinstance(error, AttributeError):  # It was saved by a version too far from this one.
+            raise
+        return None
+
+
+def _as_seen(expected: TensorInfo, result: Any) -> TensorInfo:
+    array = _array(result)
+    shape = [-1] * array.ndim if isinstance(result, list) else [-1, *array.shape[1:]]
+    return TensorInfo(expected.name, array.dtype, shape, expected.facts)
 
 
 def _expected(name: str, methods: Mapping[str, Callable[[Any], Any]], classes: Sequence[Any]) -> TensorInfo:

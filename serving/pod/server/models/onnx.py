@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,8 +27,6 @@ from serving.pod.server.tables.untyped import Outputs
 
 # ONNX's names for element types, where NumPy's differ.
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
-# What skl2onnx makes of a column's name.
-_stored_as: Callable[[str], str] = partial(re.sub, r"[^\w+]", "_")
 
 
 def onnx_model(session: Any, declared: Declared | None) -> Model:
@@ -105,8 +102,10 @@ class _Signature:
             given = {table.name or "instances": table.cells}
         else:
             given = transposed(table.rows) if isinstance(table, Records) else table.cells
-        if len(given) == len(names) == 1 and not (self._is_matrix and _is_columns(table, names[0])):
-            return dict(zip(names, given.values(), strict=True))
+        if len(given) == len(names) == 1:
+            ((name, cells),) = given.items()
+            if name == names[0] or not self._is_matrix or tensor_of(cells).ndim > 1:  # Otherwise it is one column.
+                return {names[0]: cells}
         if self._table:
             return None
         if given.keys() != set(names):
@@ -114,10 +113,9 @@ class _Signature:
         return given
 
 
-def _is_columns(table: Table, input_name: str) -> bool:
-    """Whether a lone name is that of a column, as the values under it are not rows."""
-    given = transposed(table.rows) if isinstance(table, Records) else getattr(table, "cells", {})
-    return input_name not in given and tensor_of(next(iter(given.values()))).ndim < 2
+def _stored_as(name: str) -> str:
+    """What skl2onnx makes of a column's name."""
+    return re.sub(r"[^\w+]|^(?=[0-9])", "_", name)
 
 
 def _read(info: TensorInfo, cells: Cells) -> Array:

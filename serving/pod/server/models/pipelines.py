@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -62,10 +63,24 @@ def first_step(estimator: Any) -> Any:
     return estimator
 
 
+def takes_plain_text(vectorizer: Any) -> bool:
+    """With functions of one's own, a document may be anything, such as a list of tokens."""
+    return not any(map(callable, (vectorizer.analyzer, vectorizer.preprocessor, vectorizer.tokenizer)))
+
+
+def names_in(step: Any) -> list[str]:
+    """Those of the columns that it was fitted on, if they had any."""
+    if library_of(getattr(step, "booster_", None)) == "lightgbm":  # It makes some up.
+        features = lightgbm.features_of(step.booster_)
+        return [column.name for column in features.columns] if features.named else []
+    return list(map(str, getattr(step, "feature_names_in_", ())))
+
+
 def columns_of(estimator: Any, names: Sequence[str]) -> list[Column]:
     trace, table = _Trace(), [_Uses(name) for name in names]
     trace.follow_to_end(estimator, [*table])
-    return [_column(uses, trace.later.get(uses.name)) for uses in table]
+    later = trace.later
+    return [_column(uses, later.get(uses.name) or later.get(lightgbm.stored_as(uses.name))) for uses in table]
 
 
 def later_columns_of(estimator: Any) -> list[Column]:
@@ -95,23 +110,19 @@ class _Trace:
             return self._pipeline(step, table)
         if kind == "ColumnTransformer":
             return self._column_transformer(step, table)
+        if kind == "FeatureUnion":
+            return self._union(step, table)
         if kind in _DELEGATES:
             for delegate in _DELEGATES[kind](step):
                 self.follow_to_end(delegate, table)
             return []
         if kind == "SimpleImputer":
             return _imputer(step, table)
-        if (readers := _readers(step, len(table))) is None:
-            _pass_to_own_code(table)
-            return None
-        for uses, reader in zip(table, readers, strict=False):
-            if uses:
-                uses.readers.append(reader)
-        return []
+        return _read(step, table)
 
     def _pipeline(self, pipeline: Any, table: _Table | None) -> _Table | None:
         for _, step in pipeline.steps:
-            if table is None and (names := getattr(step, "feature_names_in_", None)) is not None:
+            if table is None and (names := names_in(step)):
                 table = [self.later.setdefault(name, _Uses(name)) for name in names]
             if table is not None:
                 table = self._follow(step, table)
@@ -123,8 +134,39 @@ class _Trace:
             span = step.output_indices_[name]
             if indices := step._transformer_to_input_indices[name]:
                 made = self._follow(transformer, [table[index] if index < len(table) else None for index in indices])
-                output += ([*(made or ())] + [None] * (span.stop - span.start))[: span.stop - span.start]
+                output += _padded(made, span.stop - span.start)
         return output
+
+    def _union(self, step: Any, table: _Table) -> _Table:
+        output: _Table = []
+        is_aligned = True
+        for _, branch in step.transformer_list:
+            made = self._follow(branch, table) or []
+            if not is_aligned:
+                _pass_to_own_code(made)
+            elif branch != "drop":
+                try:
+                    output += _padded(made, len(table if made is table else branch.get_feature_names_out()))
+                except (AttributeError, ValueError):  # It does not say how many columns it makes.
+                    _pass_to_own_code(made)
+                    is_aligned = False
+        return output
+
+
+def _read(step: Any, table: _Table) -> _Table | None:
+    if (readers := _readers(step, len(table))) is None:
+        _pass_to_own_code(table)
+        return None
+    for uses, reader in zip(table, readers, strict=False):
+        if uses:
+            uses.readers.append(reader)
+    if hasattr(step, "get_support") and not hasattr(step, "predict"):
+        return list(compress(table, step.get_support()))
+    return []
+
+
+def _padded(table: _Table | None, width: int) -> _Table:
+    return ([*(table or ())] + [None] * width)[:width]
 
 
 def _pass_to_own_code(table: _Table) -> None:
@@ -139,7 +181,7 @@ def _imputer(step: Any, table: _Table) -> _Table:
         if uses:
             uses.imputed_from.append(step.missing_values)
             uses.readers += [Number(name="")] if takes_numbers else []
-        if step.keep_empty_features or statistic is None or not is_missing(statistic):
+        if getattr(step, "keep_empty_features", False) or statistic is None or not is_missing(statistic):
             output.append(uses)
     return output
 
@@ -156,12 +198,21 @@ def _readers(step: Any, width: int) -> Sequence[Column] | None:
     if kind in _ENCODERS:
         return [_encoded(each, getattr(step, "handle_unknown", "") == "error") for each in step.categories_]
     if kind in VECTORIZERS:
-        return [Text(name="")]
+        return [Text(name="")] if takes_plain_text(step) else None
+    if kind == "KBinsDiscretizer":
+        return [Number(name="", stored=_dtype_of_edges(edges)) for edges in step.bin_edges_]
     if kind.startswith("HistGradientBoosting"):
         return _histogram_readers(step, width)
     if any(is_own_code(part) or kind_of(part) in _ENCODERS + VECTORIZERS for part in parts_of(step)):
         return None
     return [Number(name="")] * width
+
+
+def _dtype_of_edges(edges: Any) -> np.dtype[Any]:
+    """Edges are often values of training, and 0.3 in 64 bits is on the other side of 0.3 in 32."""
+    edges = np.asarray(edges, np.float64)
+    has_32_bits = (edges.astype(np.float32) == edges) & (np.round(edges * 2**10) != edges * 2**10)
+    return np.dtype(np.float32 if has_32_bits.any() else np.float64)
 
 
 def _histogram_readers(step: Any, width: int) -> list[Column]:
@@ -201,8 +252,8 @@ def _column(uses: _Uses, later: _Uses | None) -> Column:
             return replace(reader, name=uses.name, takes_missing=takes_missing)
     if uses.by_own_code:
         return _untyped(uses.name, uses if uses.imputed_from else later)
-    if any(type(reader) is Number for reader in uses.readers):
-        return Number(name=uses.name, takes_missing=takes_missing)
+    if numbers := [reader.stored for reader in uses.readers if isinstance(reader, Number)]:
+        return Number(name=uses.name, takes_missing=takes_missing, stored=min(numbers))
     return Unused(name=uses.name, required=bool(uses.readers or uses.imputed_from))
 
 
@@ -212,10 +263,14 @@ def _untyped(name: str, later: _Uses | None) -> Untyped:
     encoded = next((reader for reader in later.readers if isinstance(reader, Encoded)), None)
     column = Untyped(name=name, missing=(_marker(later),), takes_missing=bool(later.imputed_from))
     if encoded is None:
-        return column
+        return replace(column, category=next((each for each in later.readers if isinstance(each, Coded)), None))
     texts = encoded.categories.codes
     if _learnt_missing(encoded):
         column = replace(column, missing=encoded.missing)
+    elif "<NA>" in texts:
+        import pandas
+
+        column = replace(column, missing=(pandas.NA,))
     elif "None" in texts and "nan" not in texts and not later.imputed_from:
         column = replace(column, missing=(None, math.nan))
     # A step that makes text of numbers tells 3 from 3.0, and both from True.

@@ -53,8 +53,9 @@ class Categories:
         if is_missing(value):
             return None
         if isinstance(value, int | float):
-            if value in self.codes:
-                return self.values[self.codes[value]]
+            for exact in (value, _spelling(value)):
+                if exact in self.codes:
+                    return self.values[self.codes[exact]]
             if value in self.spellings or not self.are_text:
                 return self.spellings.get(value, value)
         raise ValueError(f"and its categories are text: {listed(self.values)}")
@@ -68,14 +69,8 @@ class Categories:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Encoded(Column):
-    """A column for one of scikit-learn's encoders, which decides for itself about a new value."""
-
+class _Listed(Column):
     categories: Categories
-    stored: np.dtype[Any]
-    missing: tuple[Any, ...] = (math.nan,)
-    """What stood for a missing value in training. An encoder takes None and NaN for different categories."""
-    refuses_new: bool = False
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -84,6 +79,16 @@ class Encoded(Column):
     @property
     def facts(self) -> dict[str, Any]:
         return self.categories.facts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoded(_Listed):
+    """A column for one of scikit-learn's encoders, which decides for itself about a new value."""
+
+    stored: np.dtype[Any]
+    missing: tuple[Any, ...] = (math.nan,)
+    """What stood for a missing value in training. An encoder takes None and NaN for different categories."""
+    refuses_new: bool = False
 
     @property
     def example(self) -> Any:
@@ -118,22 +123,13 @@ class Encoded(Column):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Coded(Column):
+class Coded(_Listed):
     """A pandas `category` column of a booster, which knows each category by its position, or code."""
 
-    categories: Categories
     refuses_new: bool
     """XGBoost does, and LightGBM takes a new value for a missing one."""
     takes_missing: bool = True
     stored: np.dtype[Any] | None = None
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.categories.dtype
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        return self.categories.facts
 
     def read(self, cells: Cells) -> Array:
         return np.array(self.each(cells, self._code), np.float64)
@@ -147,7 +143,9 @@ class Coded(Column):
     def _code(self, cell: Any) -> float:
         categories = self.categories
         # Both libraries take codes in a matrix of numbers, which is the only way that KServe's servers offer.
-        if categories.are_text and not categories.spellings and self._is_code(cell):
+        if categories.are_text and self._is_code(cell):
+            if (coded := categories.values[int(cell)]) != (spelt := categories.spellings.get(cell, coded)):
+                raise ValueError(f"which could be the category {shown(spelt)}, or the code of {shown(coded)}")
             return float(cell)
         if (value := categories.find(cell)) in categories.codes:
             return categories.codes[value]
@@ -198,7 +196,7 @@ def _spelling(value: Any) -> Any:
     if isinstance(value, datetime.date):
         return _timestamps([value])[0]
     if isinstance(value, float) and not value.is_integer():
-        return float(np.float32(value))
+        return float(np.float32(value)) if abs(value) < 2**24 else None
     if isinstance(value, str):
         with suppress(ValueError):
             return None if is_missing(number := number_in(value)) else number

@@ -43,10 +43,10 @@ class Column:
         raise NotImplementedError
 
     def for_pandas(self, values: Array) -> Any:
-        if values.dtype == object and any(value is None for value in values):
-            import pandas
+        import pandas
 
-            return pandas.Series(values, dtype=object)  # Or pandas 3 makes each None a NaN.
+        if values.dtype == object and any(value is None or value is pandas.NA for value in values):
+            return pandas.Series(values, dtype=object)  # Or pandas 3 makes each a NaN.
         return values
 
     def fault(self, values: Array) -> str | None:
@@ -157,6 +157,14 @@ class Unused(Column):
 
     required: bool = False
     takes_missing: bool = True
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"unused": True}
 
     def read(self, cells: Cells) -> Array:
         return np.zeros(len(cells))

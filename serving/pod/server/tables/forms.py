@@ -39,10 +39,10 @@ class Columns(Struct):
 Table = Rows | Records | Columns
 
 
-def columns_in(table: Records | Columns) -> dict[str, Cells]:
-    """Flat columns of equal length."""
-    found = _join(table.rows) if isinstance(table, Records) else table.cells
-    columns = {name: _flat(name, cells) for name, cells in found.items()}
+def columns_in(table: Records | Columns, *, lists_are_values: bool = False) -> dict[str, Cells]:
+    """Flat columns of equal length. A model's own code may take a list as one value, such as a row's tags."""
+    found = _join(table.rows, lists_are_values) if isinstance(table, Records) else table.cells
+    columns = {name: _flat(name, cells, lists_are_values) for name, cells in found.items()}
     if not columns:
         raise BadInput("it has no columns")
     first = next(iter(columns))
@@ -115,6 +115,7 @@ def shown(value: object) -> str:
     """A caller's value, short enough for a message."""
     if isinstance(value, list | dict):
         return "a list" if isinstance(value, list) else "an object"
+    value = value.item() if isinstance(value, np.number | np.str_) else value
     text = ascii(value) if isinstance(value, str) and not value.isprintable() else repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
@@ -124,18 +125,19 @@ def listed(values: Iterable[object], most: int = 12) -> str:
     return ", ".join(words[:most]) + (" and more" if len(words) > most else "")
 
 
-def _join(records: list[dict[str, Any]]) -> dict[str, Cells]:
+def _join(records: list[dict[str, Any]], lists_are_values: bool) -> dict[str, Cells]:
     """Each of V1's instances is a row, or else several rows by column."""
     columns = transposed(records)
-    if not any(type(value) in (list, dict) for value in records[0].values()):
+    nested = [type(value) in (list, dict) for value in records[0].values()]
+    if not any(nested) or (lists_are_values and not all(nested)):
         return columns
-    groups = [columns_in(Columns(aligned(record))) for record in records]
+    groups = [columns_in(Columns(aligned(record)), lists_are_values=lists_are_values) for record in records]
     return {name: [cell for group in groups for cell in group[name]] for name in columns}
 
 
-def _flat(name: str, cells: Cells) -> Cells:
+def _flat(name: str, cells: Cells, lists_are_values: bool) -> Cells:
     if isinstance(cells, list):
-        is_wrapped = cells and all(type(cell) is list and len(cell) == 1 for cell in cells)
+        is_wrapped = not lists_are_values and all(type(cell) is list and len(cell) == 1 for cell in cells)
         return [cell[0] for cell in cells] if is_wrapped else cells
     if cells.ndim > 1 and cells.size != len(cells):
         raise BadInput(f"column {shown(name)} has the shape {list(cells.shape)}, and a column is [rows] or [rows, 1]")

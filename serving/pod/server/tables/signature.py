@@ -70,14 +70,14 @@ class TableSignature:
         self.columns, self.layout, self.named = tuple(columns), layout, named
         self._stored_as = stored_as
         self._names = {column.name for column in columns}
-        self._untyped = [column for column in columns if isinstance(column, Untyped)]
+        self._has_untyped = any(isinstance(column, Untyped) for column in columns)
         self._is_plain = layout is Layout.MATRIX and all(type(column) is Number for column in columns)
         self._dtype = np.dtype(np.float32 if all(column.dtype == np.float32 for column in columns) else np.float64)
 
     @property
     def inputs(self) -> Sequence[TensorInfo]:
         if self.named:
-            return [TensorInfo(each.name, each.dtype, (-1,), each.facts) for each in self.columns if each.required]
+            return [TensorInfo(each.name, each.dtype, (-1,), each.facts) for each in self.columns]
         if self.layout is Layout.DOCUMENTS:
             return [TensorInfo("input-0", np.dtype(object), (-1,))]
         dtype = np.result_type(*{column.dtype for column in self.columns})
@@ -89,7 +89,7 @@ class TableSignature:
 
     def read(self, table: Table) -> list[Array]:
         if not isinstance(table, Rows):
-            cells = self._by_name(columns_in(table))
+            cells = self._by_name(columns_in(table, lists_are_values=self._has_untyped))
         elif self._is_plain and (matrix := self._matrix(table.cells)) is not None:
             return [matrix]
         elif self._is_one_column(table):

@@ -1,12 +1,14 @@
 """Signatures of models that do not list their columns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from serving.pod.server.tables.column_order import ColumnOrder
 from serving.pod.server.tables.columns import Column
 from serving.pod.server.tables.forms import (
     Array,
@@ -22,7 +24,7 @@ from serving.pod.server.tables.forms import (
     objects,
 )
 from serving.pod.server.tables.signature import TensorInfo, ask_with_frame, faults_in, in_order_of_number
-from serving.pod.server.tables.untyped import ADVICE, Outputs, Untyped, as_written, is_same
+from serving.pod.server.tables.untyped import Outputs, Readings, Untyped, agreed_answer, as_written
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,23 @@ class OpenSignature:
     later_columns: Sequence[Column] = ()
     """Those that a later step names, in its order."""
     dtype: np.dtype[Any] | None = None
+    takes_documents: bool = False
+    """Whether a text vectorizer comes first, or next."""
+    _order: ColumnOrder = field(default_factory=ColumnOrder)
 
     @property
     def inputs(self) -> Sequence[TensorInfo]:
+        if self.takes_documents:
+            return [TensorInfo("input-0", np.dtype(object), (-1,))]
         return [TensorInfo("input-0", self.dtype or np.dtype(np.float64), (-1, self.width))] if self.width else []
 
     def read(self, table: Table) -> list[Array]:
         """One array, or an array of the columns' names and then each column."""
         if isinstance(table, Rows):
+            if self.takes_documents:
+                return [objects(table.cells if isinstance(table.cells, list) else table.cells.tolist())]
             return [self._array(table.cells)]
-        given = columns_in(table)
+        given = columns_in(table, lists_are_values=True)
         if self.width:
             ordered = list(given.values()) if len(given) == self.width == 1 else in_order_of_number(given, self.width)
             return [self._array(np.stack([as_written(cells) for cells in ordered], axis=1))]
@@ -53,10 +62,12 @@ class OpenSignature:
     def apply(self, function: Callable[[Any], Outputs], parts: list[Array]) -> Outputs:
         first, *rest = parts
         if not rest:
-            return function(first.tolist() if first.ndim == 1 and first.dtype == object else first)
-        names = first.tolist()
-        ask = function if self.later_columns or len(names) == 1 else partial(_in_any_order, function)
-        return ask_with_frame(ask, self._columns(names), rest)
+            return _ask_with_texts(function, first) if first.ndim == 1 and first.dtype == object else function(first)
+        if self.takes_documents and len(rest) == 1:
+            # Code that loops over a DataFrame would get the column's name. Code that wants one fails on a list.
+            with suppress(Exception):
+                return _ask_with_texts(function, rest[0])
+        return ask_with_frame(partial(self._order.ask, function), self._columns(first.tolist()), rest)
 
     def faults(self, parts: list[Array]) -> list[str]:
         first, *rest = parts
@@ -66,7 +77,8 @@ class OpenSignature:
 
     def _columns(self, names: Sequence[str]) -> list[Column]:
         later = {column.name: column for column in self.later_columns}
-        return [later.get(name) or Untyped(name=name) for name in names]
+        found = (later.get(name) or later.get(name.replace(" ", "_")) or Untyped(name=name) for name in names)
+        return [replace(column, name=name) for column, name in zip(found, names, strict=True)]
 
     def _array(self, cells: Cells) -> Array:
         array = tensor_of(cells)
@@ -76,7 +88,7 @@ class OpenSignature:
 
 
 class RecordSignature:
-    """For a DictVectorizer, which takes the records themselves."""
+    """For a DictVectorizer or a FeatureHasher, which take the records themselves."""
 
     inputs: Sequence[TensorInfo] = ()
 
@@ -120,17 +132,12 @@ def tensor_of(cells: Cells) -> Array:
     return as_written(values).reshape(shape)
 
 
-def _in_any_order(function: Callable[[Any], Outputs], frame: Any) -> Outputs:
-    """Refuse if the answer follows the order of the columns, which nothing here can check."""
-    answer = function(frame.copy())
-    names = list(frame.columns)
-    try:
-        other = function(frame[names[1:] + names[:1]].copy())
-    except Exception:  # It checks the order itself.
-        return answer
-    if not is_same(answer, other) and is_same(answer, function(frame)):
-        raise BadInput(
-            f"the model reads the columns {listed(names)} by position, and does not record their order; "
-            f"send each row as a list, or {ADVICE}"
-        )
-    return answer
+def _ask_with_texts(function: Callable[[Any], Outputs], cells: Array) -> Outputs:
+    """As a list, or else a Series. A list of one text in each row may be that text, or its only token."""
+    import pandas
+
+    likely = [cells.tolist()]
+    if all(type(cell) is list and len(cell) == 1 for cell in cells):
+        likely.append([cell[0] for cell in cells])
+    readings = Readings(likely, [pandas.Series(each) for each in likely])
+    return agreed_answer(lambda reading: function(reading["text"]), {"text": readings})

@@ -6,14 +6,15 @@ leaves a choice, the model is asked with each reading, and those that it accepts
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from serving.pod.server.tables.categories import Coded
 from serving.pod.server.tables.columns import ISO_DATE, Column, Number, as_dates, is_missing
-from serving.pod.server.tables.forms import Array, BadInput, Cells, listed, objects, packed
+from serving.pod.server.tables.forms import Array, BadInput, Cells, listed, objects, packed, shown
 
 Outputs = dict[str, Array]
 
@@ -34,6 +35,8 @@ class Untyped(Column):
     """What may have stood for missing text in training."""
     numbers: np.dtype[Any] | None = None
     """The type that its numbers had, where a later step shows it."""
+    category: Coded | None = None
+    """The column of this name in a later booster, which needs pandas' `category` type."""
     is_text: bool = False
 
     @property
@@ -46,7 +49,23 @@ class Untyped(Column):
             return Number(name=self.name, stored=self.numbers).read(values)
         return values
 
+    def fault(self, values: Array) -> str | None:
+        if values.dtype == object and _are_iso_dates(values) and as_dates(values) is None:
+            return f"column {shown(self.name)} mixes time zones, or has a date that does not exist"
+        return super().fault(values)
+
     def readings(self, values: Array) -> Readings:
+        plain = self._plain_readings(values)
+        if self.category is None:
+            return plain
+        try:
+            categories = self.category.for_pandas(replace(self.category, refuses_new=True).read(values))
+        except BadInput:  # The step makes other values of these, or one is new.
+            categories = _as_category(values)
+        # XGBoost would read plain integers as codes, so they are not tried if that fails.
+        return Readings([categories], plain.likely + plain.others if values.dtype == object else [])
+
+    def _plain_readings(self, values: Array) -> Readings:
         import pandas
 
         absent = pandas.isna(values)
@@ -59,11 +78,21 @@ class Untyped(Column):
             texts = [self.for_pandas(np.where(absent, marker, cells)) for marker in self.missing]
         if absent.all():
             floats, nones = np.full(len(values), math.nan), self.for_pandas(objects([None] * len(values)))
-            may_be_numbers = not self.is_text and self.missing != (None,)
+            may_be_numbers = not self.is_text and any(isinstance(marker, float) for marker in self.missing)
             return Readings([floats] * may_be_numbers + texts, [as_dates(cells), nones, floats])
-        if not self.is_text and all(type(cell) is str and ISO_DATE.fullmatch(cell) for cell in cells[~absent]):
+        if not self.is_text and _are_iso_dates(cells):
             texts += [] if (dates := as_dates(cells)) is None else [dates]
         return Readings(texts, [])
+
+
+def _are_iso_dates(values: Array) -> bool:
+    return all(is_missing(cell) or (type(cell) is str and ISO_DATE.fullmatch(cell)) for cell in values)
+
+
+def _as_category(values: Array) -> Any:
+    import pandas
+
+    return pandas.Categorical(values)
 
 
 def as_written(cells: Cells) -> Array:
@@ -117,8 +146,8 @@ def agreed_answer(ask: Callable[[dict[str, Any]], Outputs], columns: dict[str, R
         if not is_same(answer, its_answer) and is_same(answer, attempt(first)):
             doubtful = [name for name, one, two in zip(columns, first, other, strict=True) if one is not two]
             raise BadInput(
-                f"the model's own code answers differently if column {listed(doubtful)} is read as dates or as text, "
-                f"or its nulls as None or as NaN; {ADVICE}"
+                f"the model's own code answers differently for two readings of column {listed(doubtful)}, such as "
+                f"dates or text, or None or NaN; {ADVICE}"
             )
     return answer
 

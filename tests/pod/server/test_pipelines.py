@@ -1,0 +1,213 @@
+"""Pipelines that hide their columns' types in some way. Each must answer its training rows as it does in process."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from lightgbm import LGBMRegressor
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import TruncatedSVD
+from sklearn.ensemble import VotingRegressor
+from sklearn.feature_extraction import FeatureHasher
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.feature_selection import VarianceThreshold
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, OneHotEncoder, StandardScaler
+from xgboost import XGBRegressor
+
+from serving.pod.server.files.mlflow import Declared, DeclaredColumn
+from serving.pod.server.models.tabular import estimator_model
+from serving.pod.server.tables.forms import BadInput, Records, Rows
+
+pytestmark = [pytest.mark.xdist_group("model_server"), pytest.mark.filterwarnings("ignore")]
+
+RANDOM = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {
+        "floor area": RANDOM.random(120).round(1),
+        "seconds": 1.7e9 + RANDOM.random(120) * 100,
+        "store": RANDOM.integers(1, 4, 120),
+        "stars": pd.Categorical(RANDOM.integers(1, 6, 120), ordered=True),
+        "zone": pd.Categorical(RANDOM.choice([10, 20, 30], 120)),
+        "city": pd.Categorical(RANDOM.choice(["Oslo", "Rome"], 120)),
+        "note": pd.Series(RANDOM.choice(["good one", "bad one", None], 120), dtype="string"),
+        "tags": [["red", "big", "old"][: 1 + row % 3] for row in range(120)],
+    }
+)
+TARGET = sum(pd.factorize(TABLE[name].astype(str), sort=True)[0] % 7 for name in TABLE).astype(float)
+
+
+class Own(TransformerMixin, BaseEstimator):
+    """It records nothing of its input."""
+
+    def __init__(self, function):
+        self.function = function
+
+    def fit(self, rows, target=None):
+        return self
+
+    def transform(self, rows):
+        return self.function(rows)
+
+
+def lightgbm():
+    return LGBMRegressor(n_estimators=5, min_child_samples=2, min_data_per_group=2, n_jobs=1, verbose=-1)
+
+
+def xgboost(**options):
+    return XGBRegressor(n_estimators=5, enable_categorical=True, n_jobs=1, **options)
+
+
+def scaled(*names):
+    return make_column_transformer((StandardScaler(), list(names)), remainder="passthrough")
+
+
+def answer(model, table, declared=None):
+    served = estimator_model(model, declared, 1)
+    return served.call(served.signature.read(table), served.default_outputs)["output-0"]
+
+
+def records(table):
+    """With the keys in reverse, and each number as short as its type allows."""
+    cells = table.astype({name: str for name in table if table[name].dtype == np.float32})
+    cells = cells.astype({name: float for name in table if table[name].dtype == np.float32}).astype(object)
+    return Records(cells.where(table.notna(), None).iloc[:, ::-1].to_dict("records"))
+
+
+def unchanged(rows):
+    return rows
+
+
+PIPELINES = {
+    "32 bits in one branch only": (
+        ["city", "seconds"],
+        lambda: [
+            make_column_transformer(
+                (make_pipeline(TfidfVectorizer(dtype=np.float32), TruncatedSVD(1)), "city"),
+                (StandardScaler(), ["seconds"]),
+            ),
+            Ridge(),
+        ],
+    ),
+    "categories through an own step to XGBoost": (["zone", "city", "store"], lambda: [Own(unchanged), xgboost()]),
+    "categories through an own function to LightGBM": (
+        ["zone", "city", "floor area"],
+        lambda: [FunctionTransformer(unchanged), lightgbm()],
+    ),
+    "categories through a selector": (
+        ["zone", "store"],
+        lambda: [VarianceThreshold().set_output(transform="pandas"), xgboost()],
+    ),
+    "categories through a union": (
+        ["zone", "store"],
+        lambda: [make_union(make_column_transformer((StandardScaler(), ["store"])), "passthrough"), Ridge()],
+    ),
+    "a nullable text made plain": (
+        ["note"],
+        lambda: [FunctionTransformer(lambda rows: rows.map(str)), OneHotEncoder(handle_unknown="ignore"), Ridge()],
+    ),
+    "lists as values": (
+        ["tags", "store"],
+        lambda: [make_column_transformer((CountVectorizer(analyzer=unchanged), "tags")), Ridge()],
+    ),
+    "a linear booster": (["floor area", "store"], lambda: [xgboost(booster="gblinear")]),
+    "LightGBM beside a member that checks names": (
+        ["floor area", "store"],
+        lambda: [VotingRegressor([("a", lightgbm()), ("b", make_pipeline(scaled("floor area"), Ridge()))])],
+    ),
+}
+
+
+@pytest.mark.parametrize(("names", "steps"), PIPELINES.values(), ids=list(PIPELINES))
+def test_a_pipeline_answers_as_in_process(names, steps):
+    model = make_pipeline(*steps()).fit(TABLE[names], TARGET)
+    wanted = model.predict(TABLE[names])
+    np.testing.assert_allclose(answer(model, records(TABLE[names])), wanted, rtol=1e-6)
+    for row in range(6):
+        np.testing.assert_allclose(answer(model, records(TABLE[names].iloc[[row]])), wanted[[row]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("booster", [lightgbm, xgboost])
+def test_pandas_output_that_was_set_for_the_whole_process(booster):
+    table = TABLE[["floor area", "zone"]]
+    with sklearn.config_context(transform_output="pandas"):
+        model = make_pipeline(scaled("floor area"), booster()).fit(table, TARGET)
+        wanted = model.predict(table)
+    np.testing.assert_allclose(answer(model, records(table)), wanted)
+
+
+def test_bins_of_values_in_32_bits():
+    table = TABLE[["floor area"]].astype(np.float32)
+    model = make_pipeline(KBinsDiscretizer(4, dtype=np.float64), Ridge()).fit(table, TARGET)
+    np.testing.assert_allclose(answer(model, records(table)), model.predict(table))
+
+
+def test_lightgbm_with_a_declared_integer_beside_an_ordered_category_is_never_misread():
+    table = TABLE[["store", "stars"]]
+    model = lightgbm().fit(table, TARGET, categorical_feature=["store"])
+    with pytest.raises(BadInput, match="does not say what that means"):
+        answer(model, records(table))
+    table = table.assign(stars=table["stars"].cat.rename_categories(list("abcde")))
+    model = lightgbm().fit(table, TARGET, categorical_feature=["store"])
+    np.testing.assert_allclose(answer(model, records(table)), model.predict(table))
+
+
+def test_an_mlflow_signature_keeps_what_later_steps_show_and_makes_no_column_optional():
+    table = pd.DataFrame({"c": ["a", "b", np.nan], "n": [0.0, 1, 0]})
+    model = make_pipeline(Own(unchanged), OneHotEncoder(handle_unknown="ignore"), Ridge()).fit(table, [0, 10, 20])
+    declared = Declared((DeclaredColumn("c", "string"), DeclaredColumn("n", "double")), None, None)
+    np.testing.assert_allclose(answer(model, records(table), declared), model.predict(table))
+    with pytest.raises(BadInput, match="lacks the column 'c'"):
+        answer(model, Records([{"C": "a", "n": 0}]), declared)
+
+
+TEXTS = ["Good one", "Bad one", "Good good"]
+CLEANERS = {
+    "a loop": lambda texts: [text.lower() for text in texts],
+    "a method of a Series": lambda texts: texts.str.lower(),
+}
+
+
+@pytest.mark.parametrize("rows", [Rows(TEXTS), Rows([[text] for text in TEXTS]), Records([{"text": TEXTS[0]}])])
+@pytest.mark.parametrize("cleaner", CLEANERS.values(), ids=list(CLEANERS))
+def test_an_own_step_before_a_vectorizer_gets_the_texts(cleaner, rows):
+    model = make_pipeline(Own(cleaner), CountVectorizer(), Ridge()).fit(pd.Series(TEXTS), [10, 0, 20])
+    got = answer(model, rows)
+    np.testing.assert_allclose(got, model.predict(pd.Series(TEXTS))[: 1 if isinstance(rows, Records) else 3])
+
+
+def test_tokens_and_hashed_records():
+    tokens, hashed = [["aa", "bb"], ["cc"]], [{"a": "x", "n": 1}, {"a": "y", "n": 2}]
+    for step, rows, table in (
+        (CountVectorizer(analyzer=list), tokens, Rows(tokens)),
+        (FeatureHasher(8), hashed, Records(hashed)),
+    ):
+        model = make_pipeline(step, Ridge()).fit(rows, [0, 10])
+        np.testing.assert_allclose(answer(model, table), model.predict(rows))
+
+
+BY_POSITION = {
+    "an array": lambda rows: np.log1p(np.asarray(rows, float)),
+    "an array, less a column": lambda rows: rows.drop(columns=["seconds"]).to_numpy(),
+    "a table with new names": lambda rows: pd.DataFrame(
+        np.asarray(rows)[:, ::-1], columns=rows.columns[::-1].sort_values()
+    ),
+}
+
+
+@pytest.mark.parametrize("function", BY_POSITION.values(), ids=list(BY_POSITION))
+def test_code_that_reads_by_position_never_gets_named_columns_even_if_two_orders_give_one_label(function):
+    table = TABLE[["floor area", "seconds", "store"]].assign(seconds=RANDOM.random(120))
+    model = make_pipeline(Own(function), LogisticRegression()).fit(table, table["floor area"] * 4 > table["store"])
+    for row in range(10):
+        with pytest.raises(BadInput, match="by position"):
+            answer(model, records(table.iloc[[row]]))
+
+
+def test_metadata_of_a_model_that_shares_no_calls():
+    model = KNeighborsClassifier(1).fit([[0], [1]], [[0, 1], [1, 0]])
+    default = estimator_model(model, None, 1).outputs[0]
+    assert (default.dtype, default.shape) == (np.int64, [-1, 2])
