@@ -19,7 +19,8 @@ def assert_same(got, wanted, what):
     got, wanted = np.asarray(got), np.asarray(wanted)
     assert got.shape == wanted.shape, what
     if wanted.dtype.kind == "f":
-        np.testing.assert_allclose(got.astype(float), wanted, rtol=1e-6, atol=1e-9, err_msg=what)
+        digits = 1e-5 if wanted.dtype == np.float32 else 1e-9  # A sum's last bits depend on the batch's size.
+        np.testing.assert_allclose(got.astype(float), wanted, rtol=digits, atol=digits, err_msg=what)
     else:
         assert got.tolist() == wanted.tolist(), what
 

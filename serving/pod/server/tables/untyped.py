@@ -5,7 +5,7 @@ leaves a choice, the model is asked with each reading, and those that it accepts
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, product
 from typing import Any, NamedTuple
@@ -127,13 +127,11 @@ def agreed_answer(ask: Callable[[dict[str, Any]], Outputs], columns: dict[str, R
         except Exception as error:
             errors.append(error)
 
-    for reading in _combinations([column.likely for column in columns.values()]):
-        collect(reading)
-    if not answers and any(column.others for column in columns.values()):
-        rest = product(*(column.likely + column.others for column in columns.values()))
-        for reading in islice(rest, 2 * _MOST_READINGS):
-            if not answers:
-                collect(reading)
+    for readings in _rounds(list(columns.values())):
+        for reading in readings:
+            collect(reading)
+        if answers:
+            break
     try:
         if not answers:
             raise errors[0]
@@ -162,6 +160,18 @@ def _are_equal(one: Array, other: Array) -> bool:
     if one.dtype.kind == other.dtype.kind == "f":
         return bool(np.allclose(one, other, rtol=1e-9, atol=0, equal_nan=True))
     return repr(one.tolist()) == repr(other.tolist())
+
+
+def _rounds(columns: list[Readings]) -> Iterator[Iterable[Sequence[Any]]]:
+    """The likely readings, then the same fallback in every column that has some, and then mixtures one by one."""
+    yield _combinations([column.likely for column in columns])
+    for index in range(max(len(column.others) for column in columns)):
+        yield _combinations([column.others[index : index + 1] or column.likely for column in columns])
+    if sum(bool(column.others) for column in columns) > 1:
+        mixtures = product(
+            *(column.likely[:1] + column.others[:1] if column.others else column.likely for column in columns)
+        )
+        yield from ([mixture] for mixture in islice(mixtures, _MOST_READINGS))
 
 
 def _combinations(choices: list[list[Any]]) -> Iterator[Sequence[Any]]:
