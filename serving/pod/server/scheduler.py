@@ -7,7 +7,7 @@ None waits for others to arrive. A call that is known to be brief runs on the ev
 import asyncio
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from time import thread_time
 from typing import Any
@@ -63,6 +63,11 @@ class Scheduler:
         self._brief_bytes = 0
         """Calls for requests of up to this size have been brief."""
 
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        """A lone model is loaded before there is one."""
+        return asyncio.get_running_loop()
+
     def check_room(self, size: int = 0) -> None:
         waiting, capacity = len(self._waiting), self._capacity
         if waiting >= capacity.waiting_requests or (waiting and self._waiting_bytes + size > capacity.waiting_bytes):
@@ -75,7 +80,7 @@ class Scheduler:
         if self._model.is_row_wise and size <= _SMALL_BYTES:
             # Joining integers with floats would change them.
             kind = (outputs, parts[0].dtype if len(parts) == 1 else [part.dtype for part in parts])
-        loop = asyncio.get_running_loop()
+        loop = self._loop
         future: asyncio.Future[Result] = loop.create_future()
         self._waiting[future] = _Job(parts, outputs, size, kind)
         self._waiting_bytes += size
@@ -89,7 +94,7 @@ class Scheduler:
             self._waiting_bytes -= job.size
 
     def _start_calls(self, seen: int) -> None:
-        loop = asyncio.get_running_loop()
+        loop = self._loop
         # While each pass of the loop brings more, they are requests that had already reached a socket.
         if self._model.is_row_wise and len(self._waiting) > seen and self._waiting_bytes < _MERGED_BYTES:
             loop.call_soon(self._start_calls, len(self._waiting))
@@ -110,7 +115,7 @@ class Scheduler:
     def _look_again(self) -> None:
         if self._waiting and not self._is_due:
             self._is_due = True
-            asyncio.get_running_loop().call_soon(self._start_calls, -1)
+            self._loop.call_soon(self._start_calls, -1)
 
     def _take(self) -> _Jobs:
         """The oldest request that can start, with those that can share its call. One shared call runs at a time."""

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -16,7 +17,7 @@ from serving.pod.server.models.estimators import is_library, is_own_code, is_row
 from serving.pod.server.models.model import DEFAULT_OUTPUT, METHODS, Model, tabular_model
 from serving.pod.server.models.pipelines import names_in
 from serving.pod.server.models.signatures import estimator_signature, signature_of
-from serving.pod.server.models.threads import limit_threads
+from serving.pod.server.models.sklearn_overhead import trim_overhead
 from serving.pod.server.tables.forms import listed
 from serving.pod.server.tables.signature import Layout, TableSignature
 from serving.pod.server.tables.untyped import Untyped
@@ -41,7 +42,8 @@ def booster_model(booster: Any, declared: Declared | None, threads: int) -> Mode
 def estimator_model(estimator: Any, declared: Declared | None, threads: int) -> Model:
     _check_fitted(estimator)
     parts = list(parts_of(estimator))
-    limit_threads(parts, threads)
+    trim_overhead()
+    _limit_threads(parts, threads)
     _restore_pandas_output(parts)
 
     methods: Methods = {name: getattr(estimator, name) for name in METHODS if hasattr(estimator, name)}
@@ -67,6 +69,16 @@ def _check_fitted(estimator: Any) -> None:
         from sklearn.utils.validation import check_is_fitted
 
         check_is_fitted(last)
+
+
+def _limit_threads(parts: list[Any], threads: int) -> None:
+    """A trainer's `n_jobs=-1` would start a thread or a process for every core of the node, on each call."""
+    for part in parts:
+        if is_library(part) and "n_jobs" in getattr(part, "__dict__", ()):
+            part.n_jobs = None if library_of(part) == "sklearn" else threads
+            if library_of(part) == "xgboost":
+                with suppress(ValueError):  # A search keeps the unfitted estimator that it copied.
+                    part.get_booster().set_param({"nthread": threads})
 
 
 def _restore_pandas_output(parts: list[Any]) -> None:

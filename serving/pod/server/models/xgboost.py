@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from functools import partial
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from serving.pod.server.models.boosters import Features, Methods, both_probabilities
 from serving.pod.server.models.model import DEFAULT_OUTPUT
+from serving.pod.server.models.xgboost_call import dense_predictor
 from serving.pod.server.tables.categories import Categories, Coded
 from serving.pod.server.tables.columns import Column, Number
 from serving.pod.server.tables.forms import Array, listed
@@ -80,19 +81,18 @@ def methods_of(booster: Any, threads: int) -> Methods:
     # After early stopping a wrapper's `predict` ends at the best round, and a Booster's does not.
     best = booster.attr("best_iteration") if wrapper else None
 
-    def scores(matrix: Array, margin: bool = False) -> Array:
-        if learner["gradient_booster"]["name"] == "gblinear":
-            rows = xgboost.DMatrix(matrix, nthread=threads)
-            return np.asarray(booster.predict(rows, output_margin=margin, validate_features=False))
-        rounds, kind = (0, int(best) + 1 if best else 0), "margin" if margin else "value"
-        return np.asarray(
-            booster.inplace_predict(matrix, iteration_range=rounds, predict_type=kind, validate_features=False)
-        )
+    def scorer(*, margin: bool) -> Callable[[Array], Array]:
+        if learner["gradient_booster"]["name"] != "gblinear":
+            return dense_predictor(booster, rounds=int(best) + 1 if best else 0, margin=margin)
+        options = {"output_margin": margin, "validate_features": False}
+        return lambda matrix: np.asarray(booster.predict(xgboost.DMatrix(matrix, nthread=threads), **options))
+
+    scores, margins_of = scorer(margin=False), scorer(margin=True)
 
     def probabilities(matrix: Array) -> Array:
         if objective != "multi:softmax":
             return both_probabilities(scores(matrix))
-        margins = scores(matrix, margin=True)
+        margins = margins_of(matrix)
         powers = np.exp(margins - margins.max(axis=1, keepdims=True))
         return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
@@ -106,7 +106,7 @@ def methods_of(booster: Any, threads: int) -> Methods:
     methods: Methods = {DEFAULT_OUTPUT: scores, "predict": labels if is_classifier else scores}
     if objective in ("binary:logistic", "multi:softprob", "multi:softmax"):
         methods["predict_proba"] = probabilities
-    return methods | {"decision_function": partial(scores, margin=True)}
+    return methods | {"decision_function": margins_of}
 
 
 def _encodings(booster: Any) -> list[dict[str, Any]]:

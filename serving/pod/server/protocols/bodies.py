@@ -58,10 +58,10 @@ class _Ids:
         os.register_at_fork(after_in_child=self._restart)
 
     def _restart(self) -> None:
-        self._start, self._numbers = str(uuid4())[:24], count()
+        self._start, self._numbers = str(uuid4())[:24], count(16**11)
 
     def new(self) -> str:
-        return f"{self._start}{next(self._numbers):012x}"
+        return self._start + hex(next(self._numbers))[2:]
 
 
 new_id = _Ids().new

@@ -55,8 +55,8 @@ def read_input(name: str, datatype: str, shape: Sequence[int], data: Any, conten
     """`data` is a list, which may nest, or the raw bytes."""
     if datatype in ("FP64", "FP32") and type(data) is list and len(shape) == 2:  # The usual request, at half the cost.
         rows, width = shape
-        if rows > 0 < width and rows * width == len(data) and (numbers := packed(data)) is not None:
-            return name, numbers.reshape(rows, width)
+        if rows > 0 < width and rows * width == len(data) and (numbers := packed(data, shape=shape)) is not None:
+            return name, numbers
     dtype = _DTYPES.get(datatype.upper())
     try:
         if dtype is None:

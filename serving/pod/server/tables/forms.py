@@ -83,9 +83,9 @@ def aligned(columns: dict[str, Any]) -> dict[str, Cells]:
     return result
 
 
-def packed(cells: Sequence[Any], code: str = "d") -> Array | None:
+def packed(cells: Sequence[Any], code: str = "d", shape: Sequence[int] = ()) -> Array | None:
     """As an array of that `struct` type, if each is such a number. `np.array` is slower, and reads text as well."""
-    array = np.empty(len(cells), code)
+    array = np.empty(shape or len(cells), code)
     try:
         struct.pack_into(f"{len(cells)}{code}", array, 0, *cells)  # type: ignore[arg-type]
     except (struct.error, OverflowError):
