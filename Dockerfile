@@ -53,6 +53,8 @@ RUN --mount=from=installer,target=/mnt /mnt/install -r /mnt/control.txt
 FROM control AS frameworks
 # LightGBM links to the system's OpenMP.
 RUN apt-get update -qq && apt-get install -qqy --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
+# ONNX Runtime asks for this locale to put text in lower case, and the one that every Debian has does that alike.
+RUN ln -s C.utf8 /usr/lib/locale/en_US.utf8
 RUN --mount=from=installer,target=/mnt /mnt/install -r /mnt/frameworks.txt
 
 FROM core AS package

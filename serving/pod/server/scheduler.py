@@ -187,7 +187,8 @@ def answer_alone(name: str, model: Model, parts: list[Array], outputs: tuple[str
     except BaseException as error:  # Its own code may even call sys.exit.
         faults, cause = model.signature.faults(parts), without_prefix(summary(error))[:1000]
         # pandas raises AttributeError for a column that has another type than the code expects.
-        if isinstance(error, ValueError | TypeError | LookupError) or (faults and type(error) is AttributeError):
+        is_refusal = isinstance(error, ValueError | TypeError | LookupError) or type(error).__name__ == "LightGBMError"
+        if is_refusal or (faults and type(error) is AttributeError):
             return refusal(name, "; ".join([*faults[:5], cause]), model.note)
         return HttpError(500, f"Model {name} failed: {cause}. {model.note}".rstrip())
 

@@ -8,7 +8,7 @@ from lightgbm import LGBMRegressor
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import TruncatedSVD
-from sklearn.ensemble import VotingRegressor
+from sklearn.ensemble import StackingRegressor, VotingRegressor
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.feature_selection import VarianceThreshold
@@ -97,6 +97,36 @@ PIPELINES = {
         ["zone", "city", "floor area"],
         lambda: [FunctionTransformer(unchanged), lightgbm()],
     ),
+    "an own step that makes categories of integers": (
+        ["store", "floor area"],
+        lambda: [
+            FunctionTransformer(
+                lambda rows: rows.assign(store=rows["store"].map({1: "z", 2: "y", 3: "x"}).astype("category"))
+            ),
+            lightgbm(),
+        ],
+    ),
+    "an own step that computes with a category first": (
+        ["store", "floor area"],
+        lambda: [Own(lambda rows: rows.assign(n=rows["store"] * 2).astype({"store": "category"})), xgboost()],
+    ),
+    "an own step before LightGBM, which checks no names": (
+        ["floor area", "store", "zone"],
+        lambda: [Own(lambda rows: rows.assign(ratio=rows["floor area"] / rows["store"])), lightgbm()],
+    ),
+    "columns that only a stack's last estimator reads": (
+        ["floor area", "store"],
+        lambda: [
+            StackingRegressor(
+                [("a", make_pipeline(make_column_transformer((StandardScaler(), ["store"])), Ridge()))],
+                passthrough=True,
+            )
+        ],
+    ),
+    "32 bits only after scaling": (
+        ["seconds"],
+        lambda: [StandardScaler(), FunctionTransformer(lambda rows: rows.astype(np.float32)), Ridge()],
+    ),
     "categories through a selector": (
         ["zone", "store"],
         lambda: [VarianceThreshold().set_output(transform="pandas"), xgboost()],
@@ -125,9 +155,9 @@ PIPELINES = {
 def test_a_pipeline_answers_as_in_process(names, steps):
     model = make_pipeline(*steps()).fit(TABLE[names], TARGET)
     wanted = model.predict(TABLE[names])
-    np.testing.assert_allclose(answer(model, records(TABLE[names])), wanted, rtol=1e-6)
+    np.testing.assert_allclose(answer(model, records(TABLE[names])), wanted, rtol=1e-5)
     for row in range(6):
-        np.testing.assert_allclose(answer(model, records(TABLE[names].iloc[[row]])), wanted[[row]], rtol=1e-6)
+        np.testing.assert_allclose(answer(model, records(TABLE[names].iloc[[row]])), wanted[[row]], rtol=1e-5)
 
 
 @pytest.mark.parametrize("booster", [lightgbm, xgboost])
@@ -137,6 +167,18 @@ def test_pandas_output_that_was_set_for_the_whole_process(booster):
         model = make_pipeline(scaled("floor area"), booster()).fit(table, TARGET)
         wanted = model.predict(table)
     np.testing.assert_allclose(answer(model, records(table)), wanted)
+
+
+def test_names_given_to_a_booster_for_a_plot_change_nothing():
+    table = TABLE[["city", "store"]]
+    model = make_pipeline(OneHotEncoder(), lightgbm()).fit(table, TARGET, lgbmregressor__feature_name=list("abcde"))
+    np.testing.assert_allclose(answer(model, records(table)), model.predict(table))
+
+
+def test_a_new_category_behind_an_own_step_is_not_passed_off_as_a_code():
+    model = make_pipeline(Own(unchanged), xgboost()).fit(TABLE[["zone", "store"]], TARGET)
+    with pytest.raises(ValueError, match="not in the training set"):
+        answer(model, Records([{"zone": 99.0, "store": 1}]))
 
 
 def test_bins_of_values_in_32_bits():

@@ -107,6 +107,10 @@ MODELS = {
     "own step first": lambda: make_pipeline(Unchanged(), LinearRegression()).fit(GRID, PRICES),
     "by position": ByPosition,
     "by name": ByName,
+    "by position, and nearly always 0": lambda: type(
+        "Rare", (), {"predict": lambda _, rows: ByPosition().predict(rows) == 81}
+    )(),
+    "constant": lambda: type("Constant", (), {"predict": lambda _, rows: [7.0] * len(rows)})(),
 }
 HOUSE = {"rooms": 1, "floor area": 8}
 NAMES = {
@@ -123,6 +127,8 @@ NAMES = {
     "the order of a later step": ("own step first", [HOUSE], [81]),
     "own code that reads by name": ("by name", [HOUSE], [81]),
     "own code that reads by position": ("by position", [HOUSE], "by position, and does not record their order"),
+    "the same, where no order shows it": ("by position, and nearly always 0", [{"a": 2, "b": 3}], "by position"),
+    "own code that reads nothing": ("constant", [HOUSE], [7]),
     "own code given a list": ("by position", [[8, 1]], [81]),
 }
 

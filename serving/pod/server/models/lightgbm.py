@@ -37,13 +37,8 @@ def features_of(booster: Any) -> Features:
 
 
 def methods_of(booster: Any, threads: int) -> Methods:
-    import lightgbm
-
     def scores(matrix: Array, raw: bool = False) -> Array:
-        try:
-            return np.asarray(booster.predict(matrix, raw_score=raw, num_threads=threads))
-        except lightgbm.basic.LightGBMError as error:
-            raise ValueError(error) from None
+        return np.asarray(booster.predict(matrix, raw_score=raw, num_threads=threads))
 
     methods: Methods = {DEFAULT_OUTPUT: scores, "predict": scores}
     if re.search(r"^objective=(binary|multiclass)", booster.model_to_string(num_iteration=1), re.MULTILINE):

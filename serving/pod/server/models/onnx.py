@@ -102,9 +102,11 @@ class _Signature:
             given = {table.name or "instances": table.cells}
         else:
             given = transposed(table.rows) if isinstance(table, Records) else table.cells
+        if len(names) == 1 and names[0] in given:
+            return given
         if len(given) == len(names) == 1:
-            ((name, cells),) = given.items()
-            if name == names[0] or not self._is_matrix or tensor_of(cells).ndim > 1:  # Otherwise it is one column.
+            (cells,) = given.values()
+            if not self._is_matrix or tensor_of(cells).ndim > 1:  # Otherwise it is one column.
                 return {names[0]: cells}
         if self._table:
             return None

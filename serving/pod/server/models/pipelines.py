@@ -113,11 +113,13 @@ class _Trace:
         if kind == "FeatureUnion":
             return self._union(step, table)
         if kind in _DELEGATES:
-            for delegate in _DELEGATES[kind](step):
-                self.follow_to_end(delegate, table)
-            return []
+            return self._delegating(step, table)
         if kind == "SimpleImputer":
             return _imputer(step, table)
+        if kind == "MissingIndicator":
+            for uses in filter(None, table):
+                uses.imputed_from.append(step.missing_values)
+            return []
         return _read(step, table)
 
     def _pipeline(self, pipeline: Any, table: _Table | None) -> _Table | None:
@@ -136,6 +138,13 @@ class _Trace:
                 made = self._follow(transformer, [table[index] if index < len(table) else None for index in indices])
                 output += _padded(made, span.stop - span.start)
         return output
+
+    def _delegating(self, step: Any, table: _Table) -> _Table:
+        for delegate in _DELEGATES[kind_of(step)](step):
+            self.follow_to_end(delegate, table)
+        if kind_of(step).startswith("Stacking") and step.passthrough:
+            self.follow_to_end(step.final_estimator_, [*[None] * sum(step._n_feature_outs), *table])
+        return []
 
     def _union(self, step: Any, table: _Table) -> _Table:
         output: _Table = []
@@ -250,11 +259,11 @@ def _column(uses: _Uses, later: _Uses | None) -> Column:
                     replace(reader, missing=(None,)) if isinstance(reader, Encoded) else Text(name="", missing=None)
                 )
             return replace(reader, name=uses.name, takes_missing=takes_missing)
-    if uses.by_own_code:
+    if uses.by_own_code or (uses.imputed_from and not uses.readers):
         return _untyped(uses.name, uses if uses.imputed_from else later)
     if numbers := [reader.stored for reader in uses.readers if isinstance(reader, Number)]:
         return Number(name=uses.name, takes_missing=takes_missing, stored=min(numbers))
-    return Unused(name=uses.name, required=bool(uses.readers or uses.imputed_from))
+    return Unused(name=uses.name, required=bool(uses.readers))
 
 
 def _untyped(name: str, later: _Uses | None) -> Untyped:

@@ -1,6 +1,8 @@
 """The signature of a pickled estimator: its columns, and the form in which it wants them."""
 
 from dataclasses import replace
+from functools import partial, reduce
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from serving.pod.server.models.pipelines import (
     names_in,
     takes_plain_text,
 )
+from serving.pod.server.tables.column_order import ColumnOrder
 from serving.pod.server.tables.columns import Column, Number, Text
 from serving.pod.server.tables.signature import Layout, Signature, TableSignature
 from serving.pod.server.tables.unlisted import OpenSignature, RecordSignature
@@ -31,7 +34,7 @@ def signature_of(features: Features, layout: Layout) -> TableSignature:
 
 
 def estimator_signature(estimator: Any, parts: list[Any], declared: Declared | None) -> Signature:
-    if signature := _without_columns(estimator):
+    if signature := _without_columns(estimator, declared):
         return signature
     recorded = _features(estimator, parts)
     later = [] if recorded.columns else later_columns_of(estimator)
@@ -40,7 +43,7 @@ def estimator_signature(estimator: Any, parts: list[Any], declared: Declared | N
     has_own_reader = not recorded.columns or any(isinstance(column, Untyped) for column in recorded.columns)
     if has_own_reader and not features.named and all(isinstance(each, Untyped | Number) for each in features.columns):
         dtype = np.dtype(declared.tensor_dtype) if declared and declared.tensor_dtype else None
-        return OpenSignature(len(features.columns) or None, later, dtype)
+        return OpenSignature(len(features.columns) or None, later, dtype, order=_column_order(estimator))
 
     had_frame = recorded.named or (features.named and not recorded.columns)
     is_booster = library_of(estimator) in ("xgboost", "lightgbm")
@@ -51,7 +54,7 @@ def estimator_signature(estimator: Any, parts: list[Any], declared: Declared | N
     return signature_of(features, Layout.FRAME if had_frame else Layout.MIXED)
 
 
-def _without_columns(estimator: Any) -> Signature | None:
+def _without_columns(estimator: Any, declared: Declared | None) -> Signature | None:
     """For a model of texts, or of records."""
     first = first_step(estimator)
     if kind_of(first) == "DictVectorizer":
@@ -60,11 +63,28 @@ def _without_columns(estimator: Any) -> Signature | None:
         return RecordSignature((), "=")
     if kind_of(first) in VECTORIZERS and takes_plain_text(first):
         return TableSignature([Text(name="text")], Layout.DOCUMENTS, named=False)
-    steps = [step for _, step in estimator.steps] if kind_of(estimator) == "Pipeline" else [first]
-    library_steps = (first_step(step) for step in steps if is_library(step) and kind_of(step) != "FunctionTransformer")
-    if kind_of(next(library_steps, None)) in VECTORIZERS and not hasattr(first, "n_features_in_"):
-        return OpenSignature(takes_documents=True)
-    return None
+    reads_texts = kind_of(first_step(_split(estimator)[1])) in VECTORIZERS
+    has_columns = hasattr(first, "n_features_in_") or (declared and len(declared.columns) > 1)
+    return OpenSignature(takes_documents=True) if reads_texts and not has_columns else None
+
+
+def _split(estimator: Any) -> tuple[list[Any], Any]:
+    """The steps of one's own with which a pipeline starts, and the step after them."""
+    steps = [step for _, step in estimator.steps] if kind_of(estimator) == "Pipeline" else [estimator]
+    steps = [step for step in steps if step not in (None, "passthrough")] or [estimator]
+    own = list(takewhile(lambda step: not is_library(step) or kind_of(step) == "FunctionTransformer", steps[:-1]))
+    return own, steps[len(own)]
+
+
+def _column_order(estimator: Any) -> ColumnOrder:
+    own, following = _split(estimator)
+    if not own or not is_library(following):
+        return ColumnOrder()
+    return ColumnOrder(
+        partial(reduce, lambda rows, step: step.transform(rows), own),
+        names_in(following),
+        is_checked=library_of(first_step(following)) != "lightgbm",
+    )
 
 
 def _features(estimator: Any, parts: list[Any]) -> Features:
@@ -84,13 +104,15 @@ def _features(estimator: Any, parts: list[Any]) -> Features:
         names = names_in(first) or names_in(estimator)
     width = len(names) or getattr(first, "n_features_in_", 0) or getattr(estimator, "n_features_in_", 0)
     columns = columns_of(estimator, names or [str(index) for index in range(width)]) if width else []
-    if _was_fitted_in_32_bits(estimator):
+    if _was_fitted_in_32_bits(estimator, parts):
         columns = list(map(_in_32_bits, columns))
     return Features(columns, bool(names), lightgbm.stored_as if is_lightgbm else str)
 
 
-def _was_fitted_in_32_bits(estimator: Any) -> bool:
+def _was_fitted_in_32_bits(estimator: Any, parts: list[Any]) -> bool:
     """A single column of 64 would have made the last step's weights so. Some steps refuse any other table."""
+    if any(is_own_code(part) or kind_of(part) == "KBinsDiscretizer" for part in parts):  # These may convert.
+        return False
     last = estimator.steps[-1][1] if kind_of(estimator) == "Pipeline" else estimator
     found = (vars(last).get(name) for name in _WEIGHTS if library_of(last) == "sklearn")
     return any(getattr(each[0] if isinstance(each, list) else each, "dtype", None) == np.float32 for each in found)

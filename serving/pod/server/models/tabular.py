@@ -18,6 +18,7 @@ from serving.pod.server.models.model import DEFAULT_OUTPUT, METHODS, Model, tabu
 from serving.pod.server.models.pipelines import names_in
 from serving.pod.server.models.signatures import estimator_signature, signature_of
 from serving.pod.server.models.sklearn_overhead import trim_overhead
+from serving.pod.server.tables.categories import Coded
 from serving.pod.server.tables.forms import listed
 from serving.pod.server.tables.signature import Layout, TableSignature
 from serving.pod.server.tables.untyped import Untyped
@@ -82,14 +83,24 @@ def _limit_threads(parts: list[Any], threads: int) -> None:
 
 
 def _restore_pandas_output(parts: list[Any]) -> None:
-    """A pickle does not keep `set_config(transform_output="pandas")`, but a step that recorded names shows it."""
+    """A pickle does not keep `set_config(transform_output="pandas")`, but a step that needs a DataFrame shows it."""
     for pipeline in (part for part in parts if kind_of(part) == "Pipeline"):
         steps = [step for _, step in pipeline.steps if step not in (None, "passthrough")]
-        for step, following in pairwise(steps):
+        is_needed = False
+        for following, step in pairwise(reversed(steps)):
+            is_needed = bool(names_in(following)) and (is_needed or _needs_pandas(following))
             returns_its_own = kind_of(step) == "FunctionTransformer" and step.feature_names_out is None
             is_set = getattr(step, "_sklearn_output_config", None)
-            if hasattr(step, "set_output") and not (returns_its_own or is_set) and names_in(following):
+            if is_needed and hasattr(step, "set_output") and not (returns_its_own or is_set):
                 step.set_output(transform="pandas")
+
+
+def _needs_pandas(step: Any) -> bool:
+    if library_of(step) == "xgboost":
+        return any(isinstance(column, Coded) for column in xgboost.features_of(step.get_booster()).columns)
+    if library_of(step) == "lightgbm":
+        return bool(step.booster_.pandas_categorical)
+    return kind_of(step) == "ColumnTransformer"
 
 
 def _classes(estimator: Any) -> Sequence[Any]:

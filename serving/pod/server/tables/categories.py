@@ -140,6 +140,18 @@ class Coded(_Listed):
         index = pandas.Index(self.categories.values, dtype=self.stored)
         return pandas.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(np.int64), index)
 
+    def by_value(self, values: Array) -> Any:
+        """As a pandas column, for a step that comes before the booster and may know other values than it does."""
+        import pandas
+
+        with suppress(ValueError):
+            found = [self.categories.find(value) for value in values.tolist()]
+            if all(value is None or value in self.categories.codes for value in found):
+                return self.for_pandas(np.array([self.categories.codes.get(value, -1) for value in found]))
+        return pandas.Categorical(
+            [int(each) if type(each) is float and each.is_integer() else each for each in values.tolist()]
+        )
+
     def _code(self, cell: Any) -> float:
         categories = self.categories
         # Both libraries take codes in a matrix of numbers, which is the only way that KServe's servers offer.

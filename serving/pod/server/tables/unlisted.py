@@ -37,7 +37,7 @@ class OpenSignature:
     dtype: np.dtype[Any] | None = None
     takes_documents: bool = False
     """Whether a text vectorizer comes first, or next."""
-    _order: ColumnOrder = field(default_factory=ColumnOrder)
+    order: ColumnOrder = field(default_factory=ColumnOrder)
 
     @property
     def inputs(self) -> Sequence[TensorInfo]:
@@ -56,7 +56,7 @@ class OpenSignature:
             ordered = list(given.values()) if len(given) == self.width == 1 else in_order_of_number(given, self.width)
             return [self._array(np.stack([as_written(cells) for cells in ordered], axis=1))]
         order = {column.name: place for place, column in enumerate(self.later_columns)}
-        names = sorted(given, key=lambda name: order.get(name, len(order)))
+        names = sorted(given, key=lambda name: order.get(name, order.get(name.replace(" ", "_"), len(order))))
         return [objects(names), *(column.read(given[column.name]) for column in self._columns(names))]
 
     def apply(self, function: Callable[[Any], Outputs], parts: list[Array]) -> Outputs:
@@ -67,7 +67,7 @@ class OpenSignature:
             # Code that loops over a DataFrame would get the column's name. Code that wants one fails on a list.
             with suppress(Exception):
                 return _ask_with_texts(function, rest[0])
-        return ask_with_frame(partial(self._order.ask, function), self._columns(first.tolist()), rest)
+        return ask_with_frame(partial(self.order.ask, function), self._columns(first.tolist()), rest)
 
     def faults(self, parts: list[Array]) -> list[str]:
         first, *rest = parts

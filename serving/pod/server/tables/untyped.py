@@ -6,7 +6,7 @@ leaves a choice, the model is asked with each reading, and those that it accepts
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice, product
 from typing import Any, NamedTuple
 
@@ -56,14 +56,10 @@ class Untyped(Column):
 
     def readings(self, values: Array) -> Readings:
         plain = self._plain_readings(values)
-        if self.category is None:
+        if self.category is None or (self.category.categories.are_text and _has_numbers(values)):
             return plain
-        try:
-            categories = self.category.for_pandas(replace(self.category, refuses_new=True).read(values))
-        except BadInput:  # The step makes other values of these, or one is new.
-            categories = _as_category(values)
-        # XGBoost would read plain integers as codes, so they are not tried if that fails.
-        return Readings([categories], plain.likely + plain.others if values.dtype == object else [])
+        # That comes first, as XGBoost would read plain integers as codes.
+        return Readings([self.category.by_value(values)], plain.likely + plain.others)
 
     def _plain_readings(self, values: Array) -> Readings:
         import pandas
@@ -89,10 +85,8 @@ def _are_iso_dates(values: Array) -> bool:
     return all(is_missing(cell) or (type(cell) is str and ISO_DATE.fullmatch(cell)) for cell in values)
 
 
-def _as_category(values: Array) -> Any:
-    import pandas
-
-    return pandas.Categorical(values)
+def _has_numbers(values: Array) -> bool:
+    return any(isinstance(cell, int | float) and not is_missing(cell) for cell in values.tolist())
 
 
 def as_written(cells: Cells) -> Array:
@@ -125,6 +119,8 @@ def agreed_answer(ask: Callable[[dict[str, Any]], Outputs], columns: dict[str, R
         try:
             answers.append((reading, attempt(reading)))
         except Exception as error:
+            if type(error).__name__ == "XGBoostError" and "not in the training set" in str(error):
+                raise  # A new category, which another reading would pass off as a code.
             errors.append(error)
 
     for readings in _rounds(list(columns.values())):
