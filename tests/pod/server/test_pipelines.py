@@ -15,7 +15,13 @@ from sklearn.feature_selection import VarianceThreshold
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    KBinsDiscretizer,
+    OneHotEncoder,
+    QuantileTransformer,
+    StandardScaler,
+)
 from xgboost import XGBRegressor
 
 from serving.pod.server.files.mlflow import Declared, DeclaredColumn
@@ -181,9 +187,10 @@ def test_a_new_category_behind_an_own_step_is_not_passed_off_as_a_code():
         answer(model, Records([{"zone": 99.0, "store": 1}]))
 
 
-def test_bins_of_values_in_32_bits():
+@pytest.mark.parametrize("step", [KBinsDiscretizer(4, dtype=np.float64), QuantileTransformer(n_quantiles=120)])
+def test_bins_of_values_in_32_bits(step):
     table = TABLE[["floor area"]].astype(np.float32)
-    model = make_pipeline(KBinsDiscretizer(4, dtype=np.float64), Ridge()).fit(table, TARGET)
+    model = make_pipeline(step, Ridge()).fit(table, TARGET)
     np.testing.assert_allclose(answer(model, records(table)), model.predict(table))
 
 

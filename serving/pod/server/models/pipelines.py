@@ -208,8 +208,9 @@ def _readers(step: Any, width: int) -> Sequence[Column] | None:
         return [_encoded(each, getattr(step, "handle_unknown", "") == "error") for each in step.categories_]
     if kind in VECTORIZERS:
         return [Text(name="")] if takes_plain_text(step) else None
-    if kind == "KBinsDiscretizer":
-        return [Number(name="", stored=_dtype_of_edges(edges)) for edges in step.bin_edges_]
+    if kind in ("KBinsDiscretizer", "QuantileTransformer"):
+        edges = step.bin_edges_ if kind == "KBinsDiscretizer" else step.quantiles_.T
+        return [Number(name="", stored=_dtype_of_edges(each)) for each in edges]
     if kind.startswith("HistGradientBoosting"):
         return _histogram_readers(step, width)
     if any(is_own_code(part) or kind_of(part) in _ENCODERS + VECTORIZERS for part in parts_of(step)):

@@ -73,7 +73,8 @@ class OpenSignature:
         first, *rest = parts
         if rest:
             return faults_in(self._columns(first.tolist()), rest)
-        return [f"its own code was given an array of shape {list(first.shape)}, with no names for the columns"]
+        advice = "" if self.width else ", as the model records none; if it needs them, send records"
+        return [f"its own code was given an array of shape {list(first.shape)} with no names for the columns{advice}"]
 
     def _columns(self, names: Sequence[str]) -> list[Column]:
         later = {column.name: column for column in self.later_columns}
