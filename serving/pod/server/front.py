@@ -1,7 +1,5 @@
 """The handler on both ports: which protocol a request speaks, whether it is a probe, and its line in the log."""
 
-from time import monotonic
-
 from serving.http import grpc
 from serving.http.budget import Budget
 from serving.http.chain import Chain
@@ -10,7 +8,7 @@ from serving.http.exposition import metrics_page
 from serving.http.headers import first
 from serving.http.messages import Handler, Request, Response
 from serving.http.meter import Meter
-from serving.pod.draining import DRAINING_AGENT
+from serving.pod.draining import DRAINING_AGENT, Demand
 from serving.pod.server.inference import Inference
 from serving.pod.server.logs import RequestLog
 from serving.pod.server.metrics import families
@@ -21,24 +19,27 @@ from serving.pod.server.repository import Models
 
 
 class Front:
-    def __init__(self, models: Models, options: Options, meter: Meter, budget: Budget, log: RequestLog) -> None:
+    def __init__(
+        self, models: Models, options: Options, meter: Meter, budget: Budget, log: RequestLog, demand: Demand
+    ) -> None:
         self._models, self._meter, self._budget, self._log = models, meter, budget, log
         inference = Inference(models, options.max_body_bytes, log)
         self._rest = RestRoutes(models, inference, self._metrics, docs=options.enable_docs_url)
         receive_limit = min(options.grpc_max_receive_message_length, options.max_body_bytes)
         self._grpc = GrpcRoutes(models, inference, receive_limit, options.grpc_max_send_message_length)
         self._takes_grpc = options.enable_grpc
-        self.handle = Chain(self._answer, meter, self._own_page).handle
-        self.last_needed = monotonic()
-        """When a request last came that was not a probe or a scrape, which go on while a pod stops."""
+        self.handle = Chain(self._answer, meter, self._own_page, [lambda _: demand.note()]).handle
+        self._demand = demand
 
     def _own_page(self, request: Request) -> Handler | None:
+        """Whatever only reads is neither counted nor refused. Nor does it keep a pod that is stopping."""
         if request.method == b"POST" and not (request.session and request.target in PROBES):
-            self.last_needed = monotonic()
             return None
-        if first(request.headers, b"user-agent") == DRAINING_AGENT:
-            self.last_needed = monotonic()
-        return self._answer
+        return self._held_by_agent if first(request.headers, b"user-agent") == DRAINING_AGENT else self._answer
+
+    async def _held_by_agent(self, request: Request) -> Response:
+        self._demand.note()
+        return await self._answer(request)
 
     async def _answer(self, request: Request) -> Response:
         try:
@@ -50,4 +51,6 @@ class Front:
             raise
 
     async def _metrics(self) -> Response:
-        return metrics_page("model_server", self._meter, self._budget, families(await self._models.timings()))
+        counts = await self._models.timings()
+        created = {name: self._models.get(name).timings.created for name in self._models.names()}
+        return metrics_page("model_server", self._meter, self._budget, families(counts, created))

@@ -1,6 +1,7 @@
 """The way of a prediction in any protocol: decode, wait for the model, encode."""
 
 import asyncio
+import gc
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,7 +9,7 @@ from time import perf_counter
 from typing import Protocol, TypeVar
 
 from serving.http.errors import HttpError
-from serving.http.messages import Request, Response
+from serving.http.messages import REQUEST_BYTES, Request, Response
 from serving.pod.server.logs import RequestLog
 from serving.pod.server.models.model import Model
 from serving.pod.server.repository import Models
@@ -19,7 +20,7 @@ from serving.pod.server.tables.untyped import Outputs
 T = TypeVar("T")
 
 _LARGE_BYTES = 512 * 2**10
-_SMALL_ANSWER_BYTES = 16 * 2**10
+_HUGE_BYTES = 4 * 2**20
 
 
 class Call(Protocol):
@@ -43,7 +44,8 @@ class Inference:
         self.body_limit = body_limit
         self._models, self._log = models, log
         # One at a time, as a body's Python objects are many times its size, and more threads would share one GIL.
-        self._large_bodies = ThreadPoolExecutor(1, "codec")
+        # The few huge ones have their own, so that they do not hold up the rest.
+        self._large, self._huge = ThreadPoolExecutor(1, "codec"), ThreadPoolExecutor(1, "codec")
 
     def check_room(self, model_name: str) -> None:
         """Spares a caller the upload of a request that would be refused."""
@@ -56,8 +58,11 @@ class Inference:
             call, parts, wanted = _read(model_name, served.model, decode)
         else:
             served.scheduler.check_room(size)
-            call, parts, wanted = await self._elsewhere(partial(_read, model_name, served.model, decode))
-            request.share.add(sum(part.nbytes for part in parts))
+            call, parts, wanted = await self._elsewhere(partial(_read, model_name, served.model, decode), size)
+            # From here on its model is charged for it. If that is slow, the others still have room for their bodies.
+            del decode
+            request.share.release(request.share.held - REQUEST_BYTES)
+            size = max(size, sum(part.nbytes for part in parts))
 
         decoded = perf_counter()
         waiting = served.scheduler.submit(parts, wanted, size)
@@ -73,27 +78,34 @@ class Inference:
         answer_bytes = 0
         for array in outputs.values():
             answer_bytes += array.nbytes
-        if answer_bytes <= _SMALL_ANSWER_BYTES:
+        if answer_bytes <= _LARGE_BYTES // 2:
             response = call.response(model_name, outputs)
         else:
-            response = await self._elsewhere(partial(call.response, model_name, outputs))
-            assert isinstance(response.body, bytes)
+            response = await self._elsewhere(partial(call.response, model_name, outputs), answer_bytes)
+        if answer_bytes > REQUEST_BYTES and isinstance(response.body, bytes):
             request.share.add(len(response.body))
         seconds = (decoded - began, predicted - decoded, perf_counter() - predicted)
         served.timings.observe(*seconds)
         self._log.add(request, 200, call.id, seconds)
         return response
 
-    async def _elsewhere(self, work: Callable[[], T]) -> T:
+    async def _elsewhere(self, work: Callable[[], T], size: int) -> T:
         """An error comes back as a value: raised through a future, it would keep the body in a cycle."""
 
         def attempt() -> T | HttpError:
+            if size > _HUGE_BYTES:
+                gc.disable()  # Walking millions of new lists, again and again, would double the time.
             try:
                 return work()
             except HttpError as error:
                 return error.anew()
+            finally:
+                if size > _HUGE_BYTES:
+                    gc.enable()
 
-        result = await asyncio.get_running_loop().run_in_executor(self._large_bodies, attempt)
+        result = await asyncio.get_running_loop().run_in_executor(
+            self._huge if size > _HUGE_BYTES else self._large, attempt
+        )
         if isinstance(result, HttpError):
             raise result.anew()
         return result

@@ -4,18 +4,26 @@ import asyncio
 import logging
 import logging.config
 import os
+import string
 import sys
 import time
 import warnings
 from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
+from urllib.parse import quote
 
+from msgspec import Struct
+
+from serving.http.headers import first
 from serving.http.messages import Request
 from serving.text import decode_text
 
 _FLUSH_SECONDS = 0.05
 _LONGEST_TEXT = 200
-_TIMED = "%s requestId: %a, preprocess_us: %d, predict_us: %d, postprocess_us: %d"
+_ACCESS_LOGGER = "uvicorn.access"
+_TIMINGS = "requestId: %a, preprocess_us: %d, predict_us: %d, postprocess_us: %d"
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
 
 
@@ -25,6 +33,8 @@ def set_up(*, configure: bool, config_file: str | None) -> None:
 
     def one_line_record(*arguments: object, **keywords: object) -> logging.LogRecord:
         record = make_record(*arguments, **keywords)
+        if record.name == _ACCESS_LOGGER:
+            return record
         with suppress(TypeError, ValueError):  # Left for the handler to report.
             record.msg, record.args = record.getMessage().translate(_ESCAPES), None
         if record.exc_info:
@@ -58,50 +68,74 @@ def _configure_from(path: Path) -> None:
     logging.getLogger("serving").parent = logging.getLogger("kserve")
 
 
+class _Entry(Struct, gc=False):
+    client: str
+    method: bytes
+    target: bytes
+    status: int
+    request_id: str
+    seconds: tuple[float, float, float] | None
+
+
 class RequestLog:
     """A line for each prediction, and for each request that is refused.
 
-    `logging` would cost a third of a small prediction, so lines are gathered and written to stdout together. They go
-    to `logger` instead where the user has configured logging.
+    `logging` would cost a third of a small prediction, so lines are gathered and written to stdout together. Where the
+    user has configured logging, they go to the loggers that KServe's servers have.
     """
 
-    def __init__(self, *, latencies: bool, logger: logging.Logger | None) -> None:
-        self._latencies, self._logger = latencies, logger
-        self._entries: list[tuple[str, bytes, bytes, int, str | None, tuple[float, float, float] | None]] = []
+    def __init__(self, *, latencies: bool, is_configured: bool) -> None:
+        self._latencies, self._is_configured = latencies, is_configured
+        self._entries: list[_Entry] = []
 
     def add(
         self,
         request: Request,
         status: int,
-        request_id: str | None = None,
+        own_id: str | None = None,
         seconds: tuple[float, float, float] | None = None,
     ) -> None:
         if not self._entries:
             asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush)
-        request_id = request_id and request_id[:_LONGEST_TEXT]
-        self._entries.append((request.client, request.method, request.target, status, request_id, seconds))
+        given = first(request.headers, b"x-request-id")
+        request_id = (given.decode("latin-1") if given else own_id or "")[:_LONGEST_TEXT]
+        timed = seconds if self._latencies else None
+        self._entries.append(_Entry(request.client, request.method, request.target, status, request_id, timed))
 
     def flush(self) -> None:
         entries, self._entries = self._entries, []
-        lines, last, start = [], None, ""
-        for entry in entries:
-            if last != (last := entry[:4]):
-                client, method, target, status = last
-                path = target.partition(b"?")[0][:_LONGEST_TEXT].decode("latin-1")
-                start = f"{client} {method[:20].decode('latin-1')} {path!a} {status}"
-            if self._latencies and (seconds := entry[5]):
-                lines.append(_TIMED % (start, entry[4] or "", seconds[0] * 1e6, seconds[1] * 1e6, seconds[2] * 1e6))
-            else:
-                lines.append(start)
-        self._write(lines)
+        if self._is_configured:
+            _to_loggers(entries)
+        elif entries:
+            _to_stdout(entries)
 
-    def _write(self, lines: list[str]) -> None:
-        if self._logger:
-            for line in lines:
-                self._logger.info("%s", line)
-        elif lines:
-            now = time.time()
-            start = f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(now))},{int(now % 1 * 1000):03} INFO "
-            with suppress(OSError):
-                sys.stdout.write(start + f"\n{start}".join(lines) + "\n")
-                sys.stdout.flush()
+
+def _to_stdout(entries: list[_Entry]) -> None:
+    now = time.time()
+    start = f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(now))},{int(now % 1 * 1000):03} INFO"
+    lines = []
+    for (client, method, target, status), alike in groupby(entries, attrgetter("client", "method", "target", "status")):
+        request = f"{start} {client} {_printable(method)} {_printable(target)} {status}"
+        lines += [f"{request} {_timings(each)}\n" if each.seconds else f"{request}\n" for each in alike]
+    with suppress(OSError):
+        sys.stdout.write("".join(lines))
+        sys.stdout.flush()
+
+
+def _to_loggers(entries: list[_Entry]) -> None:
+    for each in entries:
+        # uvicorn's formatter unpacks these five.
+        fields = (each.client, _printable(each.method), _printable(each.target), "1.1", each.status)
+        logging.getLogger(_ACCESS_LOGGER).info('%s - "%s %s HTTP/%s" %d', *fields)
+        if each.seconds:
+            logging.getLogger("kserve.trace").info("%s", _timings(each))
+
+
+def _timings(entry: _Entry) -> str:
+    before, during, after = entry.seconds or (0, 0, 0)
+    return _TIMINGS % (entry.request_id, before * 1e6, during * 1e6, after * 1e6)
+
+
+def _printable(target: bytes) -> str:
+    """A query may hold a secret."""
+    return quote(target.partition(b"?")[0][:_LONGEST_TEXT], safe=string.punctuation)

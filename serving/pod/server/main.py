@@ -22,6 +22,8 @@ def main(arguments: Sequence[str]) -> int:
 
     try:
         return serve(options)
+    except KeyboardInterrupt:  # While it was still loading.
+        return 128 + signal.SIGINT
     except (LoadError, StartError) as error:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Another worker's failure must not cut the message short.
         return fail(str(error))

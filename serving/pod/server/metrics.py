@@ -1,5 +1,6 @@
 """The histograms that KServe's servers have, for each model."""
 
+import time
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
@@ -20,6 +21,7 @@ Counts = list[list[float]]
 
 class Timings:
     def __init__(self) -> None:
+        self.created = time.time()
         self.counts: Counts = [[0.0] * (len(_BOUNDS) + 2) for _ in _STAGES]
 
     def observe(self, decoding: float, predicting: float, encoding: float) -> None:
@@ -32,7 +34,7 @@ class Timings:
         after[-1] += encoding
 
 
-def families(models: Mapping[str, Counts]) -> Iterator[Metric]:
+def families(models: Mapping[str, Counts], created: Mapping[str, float]) -> Iterator[Metric]:
     """With those of the process, and any that a model's own code keeps."""
     for number, (stage, meaning) in enumerate(_STAGES.items()):
         family = HistogramMetricFamily(f"request_{stage}_seconds", meaning, labels=["model_name"])
@@ -41,6 +43,7 @@ def families(models: Mapping[str, Counts]) -> Iterator[Metric]:
             family.add_metric(
                 [name], list(zip(map(str, (*_BOUNDS, "+Inf")), accumulate(buckets), strict=True)), seconds
             )
+            family.add_sample(f"{family.name}_created", {"model_name": name}, created.get(name, 0))
         yield family
     yield HistogramMetricFamily("request_explain_seconds", "This server explains nothing.", labels=["model_name"])
     # A model that imports the kserve SDK registers empty ones of the same names.

@@ -95,7 +95,7 @@ class Repository:
         return self._is_ready
 
     async def load(self, name: str) -> None:
-        if name.startswith(".") or "/" in name or "\0" in name or not name:
+        if name.startswith(".") or "/" in name or "\0" in name or not 0 < len(name) < 256:
             raise HttpError(400, f"{shown(name)} is not the name of a model's folder.")
         # A thread cannot be stopped, so a load that has begun is seen through even if its caller leaves.
         if failure := await asyncio.shield(self._load(name)):
@@ -136,7 +136,9 @@ class Repository:
             finally:
                 self._loading.discard(name)
             self._failures.pop(name, None)
-            self._serve(name, model)
+            aliases = [other for other, its in self._locations.items() if its == location and other in self._served]
+            for each in dict.fromkeys([name, *aliases]):
+                self._serve(each, model)
         return None
 
     def _serve(self, name: str, model: Model) -> None:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from serving.http.meter import Meter
 from serving.http.server import Server, bind
 from serving.http.state import Timeouts
 from serving.http.workers import check_free, supervise
-from serving.pod.draining import SERVER_DRAIN_SECONDS, SERVER_QUIET_SECONDS, SERVER_STOP_SECONDS
+from serving.pod.draining import Demand, wait_while_needed
 from serving.pod.server import logs
 from serving.pod.server.files.folders import Contents, models_in
 from serving.pod.server.formats import FORMATS, LoadError, import_library
@@ -79,13 +79,14 @@ class _Worker:
     contents: Contents
     meter: Meter
     private_ports: Sequence[int]
+    demand: Demand = field(default_factory=Demand)
 
     def run(self, index: int, private: socket.socket | None) -> None:
         options = self.options
         self.meter.write_as(index)
         budget = Budget(max(_BUDGET_BYTES, 4 * options.max_body_bytes))
         threads = ThreadPoolExecutor(_MOST_THREADS, "predict")
-        capacity = Capacity(threads, options.max_asyncio_workers, options.max_waiting_requests, budget.limit // 4)
+        capacity = Capacity(threads, options.max_asyncio_workers, options.max_waiting_requests, budget.limit // 2)
         read = partial(load_model, preferred=options.framework, threads=options.nthread)
         repository = Repository(self.folder, read, capacity)
         # Before any port opens, since the default readiness probe only connects.
@@ -99,10 +100,9 @@ class _Worker:
 
     async def _answer(self, repository: Repository, budget: Budget, private: socket.socket | None) -> None:
         options, models = self.options, await self._models(repository, private)
-        configured = options.log_config_file or not options.configure_logging
-        logger = logging.getLogger("uvicorn.access") if configured else None
-        requests = logs.RequestLog(latencies=options.enable_latency_logging, logger=logger)
-        front = Front(models, options, self.meter, budget, requests)
+        is_configured = bool(options.log_config_file) or not options.configure_logging
+        requests = logs.RequestLog(latencies=options.enable_latency_logging, is_configured=is_configured)
+        front = Front(models, options, self.meter, budget, requests, self.demand)
         server = Server(front.handle, Timeouts(idle=options.timeout_keep_alive), budget=budget)
 
         stop, interrupted = lifecycle.stop_signal(), asyncio.Event()
@@ -120,7 +120,8 @@ class _Worker:
 
         await stop.wait()
         log.info("Draining")
-        await _drain(server, front, interrupted)
+        server.send_callers_away()
+        await server.close(grace=await wait_while_needed(self.demand, interrupted))
         initial.cancel()
         requests.flush()
         logging.shutdown()
@@ -134,18 +135,6 @@ class _Worker:
         workers = Workers(repository, self.private_ports)
         await Server(workers.answer_sibling).accept_from(private)
         return workers
-
-
-async def _drain(server: Server, front: Front, interrupted: asyncio.Event) -> None:
-    """Serve for as long as the agent or a gateway still sends requests. Somebody who pressed Ctrl-C has neither."""
-    server.send_callers_away()
-    began = time.monotonic()
-    while not interrupted.is_set():
-        end = min(max(began, front.last_needed) + SERVER_QUIET_SECONDS, began + SERVER_DRAIN_SECONDS)
-        if time.monotonic() >= end:
-            break
-        await asyncio.sleep(0.05)
-    await server.close(grace=began + SERVER_STOP_SECONDS - time.monotonic())
 
 
 def _ports(options: Options) -> list[int]:

@@ -1,5 +1,6 @@
 """Starting and stopping `salver model-server`, its log, and its workers."""
 
+import json
 import os
 import pickle
 import signal
@@ -52,10 +53,27 @@ def test_one_model_takes_the_stock_arguments_and_keeps_callers_text_within_a_lin
     assert "Ignoring unknown flags: --unheard-of" in lines
 
 
+def test_kserves_logging_settings_work_and_a_models_failure_is_logged(tmp_path):
+    settings = pytest.importorskip("kserve.logging", reason="the kserve SDK needs Python 3.12 or older")
+    save(tmp_path, "1 / int(rows[0, 0])")
+    (tmp_path / ".logging.json").write_text(json.dumps(settings.KSERVE_LOG_CONFIG))
+    with (
+        (tmp_path / ".log").open("w") as log,
+        running_model_server(tmp_path, f"--log_config_file={tmp_path}/.logging.json", log=log) as server,
+    ):
+        server.http.headers["x-request-id"] = "abc"
+        assert [server.predict("model", [[value]]).status_code for value in (1, 0)] == [200, 500]
+        wait_for(lambda: '"POST /v1/models/model:predict HTTP/1.1" 500' in (tmp_path / ".log").read_text())
+    text = (tmp_path / ".log").read_text()
+    assert "kserve.trace requestId: 'abc'" in text
+    assert "\n  ZeroDivisionError: division by zero" in text
+    assert "Logging error" not in text
+
+
 @pytest.mark.xdist_group("mostly_waiting")
 def test_after_sigterm_it_serves_for_as_long_as_an_agent_says_that_it_may_need_it(tmp_path):
     save(tmp_path, 1)
-    with running_model_server(tmp_path) as server:
+    with running_model_server(tmp_path, "--workers=3") as server:
         server.process.terminate()
         past_quiet = time.monotonic() + SERVER_QUIET_SECONDS + 0.5
 
@@ -64,6 +82,7 @@ def test_after_sigterm_it_serves_for_as_long_as_an_agent_says_that_it_may_need_i
             return time.monotonic() > past_quiet
 
         wait_for(probe, pause=0.5)
+        assert server.http.get("/v2/health/ready").is_success, "a worker has left before the others"
         answer = server.predict("model", [[0]])
         assert (answer.json()["predictions"][0], answer.headers["connection"]) == (1, "close")
 

@@ -158,6 +158,7 @@ WRITINGS = {
     "a byte order mark": (lambda text: text.encode("utf-8-sig"), {}),
     "UTF-16": (lambda text: text.encode("utf-16"), {}),
     "indented, with CRLF": (lambda text: json.dumps(json.loads(text), indent=2).replace("\n", "\r\n").encode(), {}),
+    "labelled as UTF-8 in the wrong header": (str.encode, {"content-encoding": "UTF-8"}),
     "gzip": (lambda text: gzip.compress(text.encode()), {"content-encoding": "gzip"}),
 }
 
@@ -176,6 +177,7 @@ def test_a_cloud_event_is_answered_with_one(model_server, iris):
     headers = {f"ce-{name}": value for name, value in event.items()}
     binary = model_server.http.post(path, json={"instances": ROWS}, headers=headers)
     assert (binary.json(), binary.headers["ce-source"]) == ({"predictions": SPECIES}, f"io.kserve.inference.{iris}")
+    assert "ce-id" in model_server.http.post(f"/v2/models/{iris}/infer", content=v2(), headers=headers).headers
 
     body, headers = event | {"data": {"instances": ROWS}}, {"content-type": "application/cloudevents+json"}
     answer = model_server.http.post(path, json=body, headers=headers).json()
@@ -201,6 +203,7 @@ BAD_REQUESTS = {
     "no inputs": ("v2", b'{"inputs": []}', "it has no inputs"),
     "no data": ("v2", v2(data=None), "has no data"),
     "too little data": ("v2", v2(data=[1, 2]), "2 values, which do not fill the shape [2, 4]"),
+    "a vast shape": ("v2", v2(shape=[10**18, 10**18], data=[1]), "do not fill the shape"),
     "ragged data": ("v2", v2(data=[[1] * 5, [1] * 3]), "lists differ in length"),
     "data nested against its shape": ("v2", v2(data=[[1, 2]] * 4), "nested as [4, 2], and its shape is [2, 4]"),
     "the shape turned round": ("v2", v2(shape=[4, 2], data=[1] * 8), "shape is [4, 2], not [rows, 4]"),

@@ -15,13 +15,13 @@ from serving.pod.server.tables.signature import Layout, TableSignature
 
 
 class Doubler:
-    def __init__(self, *, is_row_wise=True, waiting_bytes=10**6):
+    def __init__(self, *, is_row_wise=True, held_bytes=10**6):
         self.calls, self.threads = [], []
         signature = TableSignature([Number(name="n")], Layout.MATRIX, named=True)
         model = Model(
             platform="", signature=signature, outputs=[], default_outputs=(), compute=self, is_row_wise=is_row_wise
         )
-        self.scheduler = Scheduler("m", model, Capacity(ThreadPoolExecutor(1), 1, 4, waiting_bytes))
+        self.scheduler = Scheduler("m", model, Capacity(ThreadPoolExecutor(1), 1, 4, held_bytes))
 
     def __call__(self, outputs, rows):
         self.calls.append(rows.ravel().tolist())
@@ -70,9 +70,9 @@ async def test_a_model_that_is_not_row_wise_gets_each_request_alone_and_never_on
 
 async def test_the_event_loop_takes_only_calls_of_a_size_that_has_been_brief():
     model = Doubler()
-    for size in (100, 100, 10_000):
-        await model.submit(1.0, size=size)
-    assert [thread is threading.current_thread() for thread in model.threads] == [False, True, False]
+    for rows, size in ((1, 100), (1, 100), (1, 10_000), (50, 100)):
+        await model.submit(*[1.0] * rows, size=size)
+    assert [thread is threading.current_thread() for thread in model.threads] == [False, True, False, False]
 
 
 async def test_a_caller_that_has_left_costs_no_call_and_frees_its_place():
@@ -87,8 +87,9 @@ async def test_a_caller_that_has_left_costs_no_call_and_frees_its_place():
 
 
 async def test_large_requests_for_one_model_cannot_take_all_the_memory():
-    model = Doubler(waiting_bytes=1000)
-    first = model.submit(1.0, size=5000)
-    with pytest.raises(Unavailable):
-        model.submit(2.0)
-    assert await answers(first) == [[2]]
+    model = Doubler(held_bytes=10**5)
+    first, small = model.submit(1.0, size=10**6), model.submit(2.0)
+    with pytest.raises(Unavailable, match="memory for large requests is full"):
+        model.submit(2.0, size=10**5)
+    assert await answers(first, small) == [[2], [4]]
+    assert await answers(model.submit(3.0, size=10**5)) == [[6]]

@@ -45,9 +45,12 @@ def send(server, name, value):
     return caller
 
 
+def metric(server, sample):
+    return float(server.http.get("/metrics").text.partition(f"\n{sample} ")[2].partition("\n")[0])
+
+
 def cancelled(server):
-    line = 'salver_model_server_requests_total{outcome="cancelled"} '
-    return float(server.http.get("/metrics").text.partition(line)[2].partition("\n")[0])
+    return metric(server, 'salver_model_server_requests_total{outcome="cancelled"}')
 
 
 def test_a_slow_model_holds_up_only_its_own_callers_and_works_for_none_that_left(model_server, tmp_path):
@@ -62,6 +65,15 @@ def test_a_slow_model_holds_up_only_its_own_callers_and_works_for_none_that_left
             assert server.predict(other, [[3]]).json() == {"predictions": [pytest.approx(30)]}
         wait_for(lambda: cancelled(server) == before + 40)
     assert server.predict(slow, [[4]]).json() == {"predictions": [[1, 4]]}
+
+
+def test_large_requests_for_a_slow_model_leave_the_memory_for_bodies_to_others(model_server, tmp_path):
+    slow = held_model(model_server, tmp_path / "pipe")
+    with ThreadPoolExecutor() as threads:
+        call = threads.submit(model_server.predict, slow, [[1]], padding=" " * 3_000_000)
+        with (tmp_path / "pipe").open("wb"):
+            assert metric(model_server, "salver_model_server_held_bytes") < 1_000_000
+        assert call.result().json() == {"predictions": [[1]]}
 
 
 def test_each_of_many_callers_gets_its_own_answer(model_server):
@@ -89,11 +101,10 @@ def test_a_large_request_is_answered_and_a_larger_one_refused(model_server):
         post(path, content=b" " * 4_000_001),
         post(path, content=gzip.compress(b" " * 4_000_001), headers={"content-encoding": "gzip"}),
         post(path, content=b'{"instances": [%b[0]]}' % (b"[0]," * 250_000)),
-        model_server.infer(name, {"name": "x", "datatype": "FP64", "shape": [10**9, 10**9], "data": [1]}),
     ]
     assert [(each.status_code, each.json()["error"].partition("limit of ")[2]) for each in refusals] == [
         *[(413, "4000000 bytes")] * 2,
-        *[(413, "500000 values")] * 2,
+        (413, "250000 values"),
     ]
 
 

@@ -6,17 +6,20 @@ from pathlib import Path
 from serving.pod.server.files.encodings import Encoding
 from serving.pod.server.files.mistakes import mistake_in
 from serving.pod.server.files.roles import Role, SavedFile
-from serving.pod.server.files.search import listing
+from serving.pod.server.files.search import listing, visible
 from serving.pod.server.formats import LoadError
 
 logger = logging.getLogger(__name__)
 
 # Folders that hold one of these beside another model file have always served the other, and must go on doing so.
 _SECOND_CHOICE = (".skops", ".xgb", ".lgb", ".model")
+# No model is looked for under these, but people give them to a scaler.
+_OTHER_PICKLES = (".bin", ".bz2", ".dat", ".gz", ".p", ".pk", ".sav", ".save", ".xz", ".z")
 
 
 def choose(files: list[SavedFile], root: Path, preferred: str) -> SavedFile:
     if len(files) == 1:
+        check_companions(files[0], [], root)
         return files[0]
     models = [file for file in files if file.role is Role.MODEL]
     candidates = models or files
@@ -26,12 +29,14 @@ def choose(files: list[SavedFile], root: Path, preferred: str) -> SavedFile:
         raise _several(candidates, root)
     model = candidates[0]
     if models:
-        _check_companions(model, [file for file in files if file is not model], root)
+        check_companions(model, [file for file in files if file is not model], root)
     return model
 
 
-def _check_companions(model: SavedFile, others: list[SavedFile], root: Path) -> None:
+def check_companions(model: SavedFile, others: list[SavedFile], root: Path) -> None:
     name = listing([model.path], root)
+    strays = (path for path in visible(model.path.parent) if path.suffix.lower() in _OTHER_PICKLES and path.is_file())
+    others = [*others, *(file for path in strays if (file := SavedFile(path, Encoding.PICKLE)).is_readable)]
     if preprocessing := [file.path for file in others if file.role is Role.PREPROCESSING]:
         raise LoadError(
             f"{listing(preprocessing, root)} is preprocessing that {name} probably needs: without it, the answers "

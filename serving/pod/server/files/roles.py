@@ -70,6 +70,10 @@ class SavedFile:
             return Role.PREPROCESSING
         return Role.DATA if first is None and not predicts else Role.MODEL
 
+    @property
+    def is_readable(self) -> bool:
+        return self._sample.first != ""
+
     def is_pipeline_around(self, library: str) -> bool:
         """Whether it holds preprocessing, and a model of the library with this module name."""
         if self.encoding not in (Encoding.PICKLE, Encoding.SKOPS):

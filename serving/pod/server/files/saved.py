@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from serving.pod.server.files.choice import choose
+from serving.pod.server.files.choice import check_companions, choose
 from serving.pod.server.files.encodings import EXPECTED, Encoding, encoding_by_content, encoding_of
 from serving.pod.server.files.mistakes import mistake_in
 from serving.pod.server.files.mlflow import MLMODEL, Declared, MlflowModel, UnreadableDescription, read_description
@@ -76,7 +76,11 @@ def find_model(location: Path, preferred: str) -> tuple[SavedFile, MlflowModel |
     if models[0].is_mlflow:
         try:
             described = read_description(models[0].folder)
-            return SavedFile(described.path, described.encoding), described
+            file = SavedFile(described.path, described.encoding)
+            check_companions(
+                file, [each for place in places if place is not models[0] for each in place.files], location
+            )
+            return file, described
         except UnreadableDescription as error:
             if not models[0].files:
                 raise

@@ -12,8 +12,8 @@ from serving.http.errors import HttpError
 from serving.pod.server.tables.forms import BadInput
 from serving.text import decode_text
 
-BYTES_PER_VALUE = 8
-"""A request may have one value for this many bytes of the limit on bodies. Parsed, each takes up to ten times that."""
+BYTES_PER_VALUE = 16
+"""A request may have one value for this many bytes of the limit on bodies. Parsing each holds the GIL."""
 
 
 def parse_json(body: bytes, limit: int) -> Any:

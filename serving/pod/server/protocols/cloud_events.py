@@ -1,12 +1,12 @@
-"""A V1 request that comes as a CloudEvent, as from Knative Eventing, is answered with one."""
+"""A request that comes as a CloudEvent, as from Knative Eventing, is answered with one."""
 
 import datetime
 import os
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from serving.http.headers import JSON, Headers
+from serving.http.headers import Headers, first
 from serving.http.messages import Response
 from serving.pod.server.protocols.bodies import encode_json, new_id
 
@@ -19,7 +19,7 @@ class Event(Struct):
     is_binary: bool
     """Whether the attributes are headers, and not part of the body."""
 
-    def reply(self, model_name: str, data: Any) -> Response:
+    def reply(self, model_name: str, response: Response) -> Response:
         kept = self.attributes if os.environ.get("CE_MERGE", "").lower() == "true" else {}
         attributes = {"specversion": "1.0"} | kept
         attributes |= {
@@ -29,21 +29,26 @@ class Event(Struct):
             "source": os.environ.get("CE_SOURCE", f"io.kserve.inference.{model_name}"),
         }
         if not self.is_binary:
-            return Response(200, [(b"content-type", _STRUCTURED)], encode_json(attributes | {"data": data}))
+            assert isinstance(response.body, bytes)
+            body = encode_json(attributes | {"data": Raw(response.body)})
+            return Response(200, [(b"content-type", _STRUCTURED)], body)
         headers = [(f"ce-{name}".encode(), value.encode("latin-1", "replace")) for name, value in attributes.items()]
-        return Response(200, [*JSON, *headers], encode_json(data))
+        return Response(200, [*response.headers, *headers], response.body)
+
+
+def binary_event(headers: Headers) -> Event | None:
+    if first(headers, b"ce-id") is None:
+        return None
+    found = {name[3:].decode("latin-1"): value.decode("latin-1") for name, value in headers if name.startswith(b"ce-")}
+    return Event(found, is_binary=True) if found.keys() >= _REQUIRED else None
 
 
 def unwrap(payload: Any, headers: Headers) -> tuple[Any, Event | None]:
     """The request within, and the event to answer."""
-    attributes, is_structured = {}, False
-    for name, value in headers:
-        if name.startswith(b"ce-"):
-            attributes[name[3:].decode("latin-1")] = value.decode("latin-1")
-        elif name == b"content-type":
-            is_structured = value.startswith(_STRUCTURED)
-    if attributes.keys() >= _REQUIRED:
-        return payload, Event(attributes, is_binary=True)
+    if event := binary_event(headers):
+        return payload, event
+    attributes = {}
     if type(payload) is dict and "data" in payload and payload.keys() >= _REQUIRED:
-        return payload.pop("data"), Event(payload, is_binary=False) if is_structured else None
-    return payload, Event({}, is_binary=False) if is_structured else None
+        payload, attributes = payload.pop("data"), payload
+    is_structured = (first(headers, b"content-type") or b"").startswith(_STRUCTURED)
+    return payload, Event(attributes, is_binary=False) if is_structured else None

@@ -79,14 +79,17 @@ class GrpcRoutes:
 
     async def handle(self, request: Request) -> Response:
         if request.target == _SERVICE + b"ModelInfer":
-            infer = _parse("InferRequest", data := await grpc.read_message(request, self._receive_limit))
-            decode = partial(_decode, infer, self._inference.body_limit, self._send_limit)
-            return await self._inference.answer(request, infer.model_name, decode, len(data))
+            return await self._infer(request, await grpc.read_message(request, self._receive_limit))
         if request.target not in self._methods:
             raise HttpError(501, f"this server has no method {shown(request.target.decode('latin-1'))}")
         kind, method = self._methods[request.target]
         answer = await method(_parse(kind, await grpc.read_message(request, self._receive_limit)))
         return grpc.unary_response(answer.SerializeToString())
+
+    def _infer(self, request: Request, data: bytes) -> Awaitable[Response]:
+        infer = _parse("InferRequest", data)
+        decode = partial(_decode, infer, self._inference.body_limit, self._send_limit)
+        return self._inference.answer(request, infer.model_name, decode, len(data))
 
     async def _live(self, _: Any) -> Any:
         return message("Flag")(value=True)

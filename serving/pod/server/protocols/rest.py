@@ -97,8 +97,12 @@ class RestRoutes:
 
     async def _read_and_predict(self, decoder: _Decoder, request: Request, name: str) -> Response:
         self._inference.check_room(name)
-        body = await decode(await request.read(self._limit), codings_of(request.headers), request.share, self._limit)
-        return await self._predict_from(body, decoder, request, name)
+        return await self._predict_from(await self._body_of(request), decoder, request, name)
+
+    async def _body_of(self, request: Request) -> bytes:
+        # Some clients put their text's encoding there.
+        codings = [coding for coding in codings_of(request.headers) if coding not in (b"utf-8", b"utf8")]
+        return await decode(await request.read(self._limit), codings, request.share, self._limit)
 
     def _predict_from(self, body: bytes, decoder: _Decoder, request: Request, name: str) -> Awaitable[Response]:
         return self._inference.answer(request, name, partial(decoder, body, request.headers, self._limit), len(body))

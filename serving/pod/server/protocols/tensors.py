@@ -63,8 +63,7 @@ def read_input(name: str, datatype: str, shape: Sequence[int], data: Any, conten
             raise BadInput(f"the datatype {shown(datatype)} is none of {listed(_DTYPES, len(_DTYPES))}")
         if len(shape) > MOST_DIMENSIONS:
             raise BadInput(f"its shape has more than {MOST_DIMENSIONS} sizes")
-        if (size := math.prod(shape)) > limit // BYTES_PER_VALUE:
-            raise too_many_values(limit)
+        size = math.prod(shape)
         values = _from_list(name, dtype, shape, data) if isinstance(data, list) else _from_bytes(dtype, data, limit)
         if content_type == "base64":
             values = objects([_text(base64.b64decode(value, validate=True)) for value in values])

@@ -21,8 +21,8 @@ class V1Call(Struct):
     id: str | None = None
 
     def response(self, model_name: str, outputs: Outputs) -> Response:
-        answer = {"predictions": _predictions(outputs)}
-        return self.event.reply(model_name, answer) if self.event else Response(200, JSON, encode_json(answer))
+        response = Response(200, JSON, encode_json({"predictions": _predictions(outputs)}))
+        return self.event.reply(model_name, response) if self.event else response
 
 
 def decode(body: bytes, headers: Headers, limit: int) -> tuple[Table, V1Call]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from serving.http.headers import JSON, Headers, first
 from serving.http.messages import Response
 from serving.pod.server.protocols.bodies import check_size, encode_json, new_id, parse_json
+from serving.pod.server.protocols.cloud_events import Event, binary_event
 from serving.pod.server.protocols.tensors import Input, datatype_of, flat_values, raw_values, read_input, table_of
 from serving.pod.server.tables.forms import BadInput, Table, shown
 from serving.pod.server.tables.untyped import Outputs
@@ -62,6 +63,7 @@ class V2Call(Struct, gc=False):
     binary: dict[str, Any]
     """Whether each output that says so is wanted as bytes."""
     binary_by_default: bool
+    event: Event | None
 
     def response(self, model_name: str, outputs: Outputs) -> Response:
         tensors, raw = [], []
@@ -72,10 +74,12 @@ class V2Call(Struct, gc=False):
             else:
                 tensors.append(_Output(name, array.shape, datatype_of(array.dtype), None, flat_values(array)))
         body = encode_json(_Response(model_name, None, self.id, None, tensors))
-        if not raw:
-            return Response(200, JSON, body)
-        headers = [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(body))]
-        return Response(200, headers, b"".join((body, *raw)))
+        if raw:
+            headers = [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(body))]
+            response = Response(200, headers, b"".join((body, *raw)))
+        else:
+            response = Response(200, JSON, body)
+        return self.event.reply(model_name, response) if self.event else response
 
 
 def decode(body: bytes, headers: Headers, limit: int) -> tuple[Table, V2Call]:
@@ -100,7 +104,9 @@ def decode(body: bytes, headers: Headers, limit: int) -> tuple[Table, V2Call]:
     parameters, wanted = request.parameters or _NONE, request.outputs
     binary = _binary_outputs(wanted) if wanted else _NONE
     names = [output.name for output in wanted] if wanted else ()
-    call = V2Call(request.id or new_id(), names, binary, parameters.get("binary_data_output") is True)
+    call = V2Call(
+        request.id or new_id(), names, binary, parameters.get("binary_data_output") is True, binary_event(headers)
+    )
     return table_of(inputs, parameters.get("content_type")), call
 
 
