@@ -29,6 +29,9 @@ class Server:
 
     Where no handler needs to see those, `relay` may take a new HTTP/2 connection whole, which costs far less. One that
     it declines is served call by call, and asked to reconnect once a call has been answered.
+
+    If the handler `answers_in_groups`, small answers are written together, at the next pass of the loop. A system call
+    between each two would cost the Python code its CPU caches, and about a sixth of its speed.
     """
 
     def __init__(
@@ -39,8 +42,11 @@ class Server:
         budget: Budget | None = None,
         relay: Callable[[], Awaitable[Relay | None]] | None = None,
         error_body: Callable[[str], bytes] = plain_error_body,
+        answers_in_groups: bool = False,
     ) -> None:
-        self._state = ServerState(handler, budget or Budget(), timeouts or Timeouts(), error_body, relay)
+        self._state = ServerState(
+            handler, budget or Budget(), timeouts or Timeouts(), error_body, relay, answers_in_groups
+        )
         self._listeners: list[asyncio.Server] = []
         self._ticker: asyncio.TimerHandle | None = None
 

@@ -53,6 +53,7 @@ class ServerState:
     timeouts: Timeouts
     error_body: Callable[[str], bytes]
     relay: Callable[[], Awaitable[Relay | None]] | None
+    answers_in_groups: bool = False
     connections: set[Caller] = field(default_factory=set)
     closing: bool = False
     last_request: float = -math.inf

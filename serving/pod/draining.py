@@ -9,6 +9,7 @@ from contextlib import suppress
 from time import monotonic
 
 from serving.http.errors import HttpError
+from serving.http.messages import Request
 from serving.http.pool import Pool
 from serving.http.urls import Origin
 
@@ -39,7 +40,7 @@ class Demand:
     def last(self) -> float:
         return self._cell[0]
 
-    def note(self) -> None:
+    def note(self, request: Request) -> None:
         self._cell[0] = monotonic()
 
 

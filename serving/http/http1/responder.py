@@ -22,6 +22,7 @@ _STATUS_LINES = {status.value: b"HTTP/1.1 %d %b\r\n" % (status, status.phrase.en
 _LINGER_SECONDS = 5.0
 # A connection this new may have a request on its way, and an HTTP/2 one is not sent away before it has been of use.
 _NEW_SECONDS = 1.0
+_SMALL_ANSWER = 4096
 
 # A caller that left in the middle of a large upload cannot say so: its FIN waits behind bytes that we do not read. But
 # its kernel answers any data with a reset. Every response starts with these bytes, so they go early, one at a time.
@@ -37,6 +38,7 @@ class Responder(RequestReader):
         self._head_sent = False
         self._continued = False
         self._sent_early = 0
+        self._unwritten = b""
         self._taken_over = False
         self._http2: Relay | Http2Responder | None = None
         self._overdue = False
@@ -51,7 +53,7 @@ class Responder(RequestReader):
     @property
     def busy(self) -> bool:
         is_new = self._opening is not None and monotonic() - self._opened < _NEW_SECONDS
-        return bool(self._request or self._queue or self._taken_over or self._writable or is_new)
+        return bool(self._request or self._queue or self._taken_over or self._writable or self._unwritten or is_new)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -225,9 +227,23 @@ class Responder(RequestReader):
 
         line = _STATUS_LINES.get(status) or b"HTTP/1.1 %d \r\n" % status
         head = b"%b%b%b\r\n" % (line, encode_headers(response.headers), framing)
-        self._write_head(head, b"" if request.method == b"HEAD" else body)
+        body = b"" if request.method == b"HEAD" else body
+        if self._server.answers_in_groups and keep and body and self._can_write_later(body):
+            self._unwritten = head + body
+            self._loop.call_soon(self._write_later)
+        else:
+            self._write_head(head, body)
         self._head_sent = True
         return keep
+
+    def _can_write_later(self, body: bytes) -> bool:
+        """Whether nothing else can be written first, as the next request has yet to be read."""
+        return len(body) < _SMALL_ANSWER and not (self._queue or self._sent_early) and self._parser is not None
+
+    def _write_later(self) -> None:
+        data, self._unwritten = self._unwritten, b""
+        if not self.transport.is_closing():
+            self._write(data, b"")
 
     def _write_head(self, head: bytes, body: bytes) -> None:
         self._write(head[self._sent_early :], body)

@@ -28,7 +28,7 @@ class Front:
         receive_limit = min(options.grpc_max_receive_message_length, options.max_body_bytes)
         self._grpc = GrpcRoutes(models, inference, receive_limit, options.grpc_max_send_message_length)
         self._takes_grpc = options.enable_grpc
-        self.handle = Chain(self._answer, meter, self._own_page, [lambda _: demand.note()]).handle
+        self.handle = Chain(self._answer, meter, self._own_page, [demand.note]).handle
         self._demand = demand
 
     def _own_page(self, request: Request) -> Handler | None:
@@ -38,7 +38,7 @@ class Front:
         return self._held_by_agent if first(request.headers, b"user-agent") == DRAINING_AGENT else self._answer
 
     async def _held_by_agent(self, request: Request) -> Response:
-        self._demand.note()
+        self._demand.note(request)
         return await self._answer(request)
 
     async def _answer(self, request: Request) -> Response:

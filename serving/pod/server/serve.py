@@ -103,7 +103,7 @@ class _Worker:
         is_configured = bool(options.log_config_file) or not options.configure_logging
         requests = logs.RequestLog(latencies=options.enable_latency_logging, is_configured=is_configured)
         front = Front(models, options, self.meter, budget, requests, self.demand)
-        server = Server(front.handle, Timeouts(idle=options.timeout_keep_alive), budget=budget)
+        server = Server(front.handle, Timeouts(idle=options.timeout_keep_alive), budget=budget, answers_in_groups=True)
 
         stop, interrupted = lifecycle.stop_signal(), asyncio.Event()
 

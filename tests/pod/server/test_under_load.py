@@ -88,6 +88,13 @@ def test_each_of_many_callers_gets_its_own_answer(model_server):
     assert answers == [None if n % 7 == 0 else [pytest.approx(10 * n)] * (1 + n % 3) for n in range(300)]
 
 
+def test_answers_keep_their_order_on_one_connection(model_server):
+    name = tenfold(model_server)
+    with send(model_server, name, 1) as caller, caller.makefile("rb") as answers:
+        caller.sendall(b"GET /v2/health/live HTTP/1.1\r\n\r\nnonsense\r\n\r\n")
+        assert re.findall(rb'\{"(\w+)"', answers.read()) == [b"predictions", b"live", b"error"]
+
+
 def test_a_large_request_is_answered_and_a_larger_one_refused(model_server):
     name = tenfold(model_server)
     rows = np.arange(100_000).reshape(-1, 1)

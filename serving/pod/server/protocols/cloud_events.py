@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from serving.http.headers import Headers, first
 from serving.http.messages import Response
 from serving.pod.server.protocols.bodies import encode_json, new_id
 
@@ -36,19 +35,23 @@ class Event(Struct):
         return Response(200, [*response.headers, *headers], response.body)
 
 
-def binary_event(headers: Headers) -> Event | None:
-    if first(headers, b"ce-id") is None:
+def binary_event(headers: dict[bytes, bytes]) -> Event | None:
+    if b"ce-id" not in headers:
         return None
-    found = {name[3:].decode("latin-1"): value.decode("latin-1") for name, value in headers if name.startswith(b"ce-")}
+    found = {
+        name[3:].decode("latin-1"): value.decode("latin-1")
+        for name, value in headers.items()
+        if name.startswith(b"ce-")
+    }
     return Event(found, is_binary=True) if found.keys() >= _REQUIRED else None
 
 
-def unwrap(payload: Any, headers: Headers) -> tuple[Any, Event | None]:
+def unwrap(payload: Any, headers: dict[bytes, bytes]) -> tuple[Any, Event | None]:
     """The request within, and the event to answer."""
     if event := binary_event(headers):
         return payload, event
     attributes = {}
     if type(payload) is dict and "data" in payload and payload.keys() >= _REQUIRED:
         payload, attributes = payload.pop("data"), payload
-    is_structured = (first(headers, b"content-type") or b"").startswith(_STRUCTURED)
+    is_structured = headers.get(b"content-type", b"").startswith(_STRUCTURED)
     return payload, Event(attributes, is_binary=False) if is_structured else None

@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes
 
 from serving.http.codings import codings_of, decode
 from serving.http.errors import HttpError, Unavailable
-from serving.http.headers import JSON, Headers, first
+from serving.http.headers import JSON
 from serving.http.messages import Request, Response
 from serving.pod.server.inference import Call, Inference
 from serving.pod.server.protocols import openapi, v1, v2
@@ -20,7 +20,7 @@ from serving.pod.server.tables.forms import BadInput, Table
 _INDEX_BYTES = 2**16
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 300
 
-_Decoder = Callable[[bytes, Headers, int], tuple[Table, Call]]
+_Decoder = Callable[[bytes, dict[bytes, bytes], int], tuple[Table, Call]]
 _Answer = Callable[[Request, str], Awaitable[Response]]
 """Is given the model's name, if the path has one."""
 
@@ -91,21 +91,25 @@ class RestRoutes:
 
     def _predict(self, decoder: _Decoder, request: Request, name: str) -> Awaitable[Response]:
         """Not a coroutine itself, since each one on the way costs a small request about 2%."""
-        if request.complete and not first(request.headers, b"content-encoding"):
-            return self._predict_from(request.take(self._limit), decoder, request, name)
-        return self._read_and_predict(decoder, request, name)
+        headers = dict(request.headers)
+        if not request.complete or b"content-encoding" in headers:
+            return self._read_and_predict(decoder, request, name)
+        body = request.take(self._limit)
+        return self._inference.answer(request, name, partial(decoder, body, headers, self._limit), len(body))
 
     async def _read_and_predict(self, decoder: _Decoder, request: Request, name: str) -> Response:
         self._inference.check_room(name)
-        return await self._predict_from(await self._body_of(request), decoder, request, name)
+        body = await self._body_of(request)
+        answer = self._inference.answer(
+            request, name, partial(decoder, body, dict(request.headers), self._limit), len(body)
+        )
+        del body  # It is freed once it is decoded.
+        return await answer
 
     async def _body_of(self, request: Request) -> bytes:
         # Some clients put their text's encoding there.
         codings = [coding for coding in codings_of(request.headers) if coding not in (b"utf-8", b"utf8")]
         return await decode(await request.read(self._limit), codings, request.share, self._limit)
-
-    def _predict_from(self, body: bytes, decoder: _Decoder, request: Request, name: str) -> Awaitable[Response]:
-        return self._inference.answer(request, name, partial(decoder, body, request.headers, self._limit), len(body))
 
     async def _explain(self, request: Request, name: str) -> Response:
         self._models.get(name)

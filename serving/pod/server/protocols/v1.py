@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from serving.http.headers import JSON, Headers
+from serving.http.headers import JSON
 from serving.http.messages import Response
 from serving.pod.server.models.model import Fields
 from serving.pod.server.protocols.bodies import encode_json, parse_json
@@ -25,7 +25,7 @@ class V1Call(Struct):
         return self.event.reply(model_name, response) if self.event else response
 
 
-def decode(body: bytes, headers: Headers, limit: int) -> tuple[Table, V1Call]:
+def decode(body: bytes, headers: dict[bytes, bytes], limit: int) -> tuple[Table, V1Call]:
     payload, event = unwrap(parse_json(body, limit), headers)
     instances = None
     if type(payload) is dict:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from serving.http.headers import JSON, Headers, first
+from serving.http.headers import JSON
 from serving.http.messages import Response
 from serving.pod.server.protocols.bodies import check_size, encode_json, new_id, parse_json
 from serving.pod.server.protocols.cloud_events import Event, binary_event
@@ -82,8 +82,8 @@ class V2Call(Struct, gc=False):
         return self.event.reply(model_name, response) if self.event else response
 
 
-def decode(body: bytes, headers: Headers, limit: int) -> tuple[Table, V2Call]:
-    length = first(headers, _JSON_LENGTH)
+def decode(body: bytes, headers: dict[bytes, bytes], limit: int) -> tuple[Table, V2Call]:
+    length = headers.get(_JSON_LENGTH)
     at = len(body) if length is None else _json_length(length, body)
     request = _parse(body[:at], limit)
 
