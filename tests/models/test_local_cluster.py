@@ -122,5 +122,11 @@ def test_a_kill_in_the_middle_of_a_burst_loses_no_model(flowers, file_server, vi
 
     for name, number in numbers.items():
         wait_for(lambda name=name, number=number: flowers.predict(name) == number, 180, name)
-    wait_for(lambda: {flowers.verdict(name) for name in [*names, "iris-svm"]} == {"True"})
+
+    def all_are_ready():
+        unready = [name for name in [*names, "iris-svm"] if flowers.verdict(name) != "True"]
+        assert not unready, {name: flowers.kube.get("TrainedModel", name)["status"] for name in unready}
+        return True
+
+    wait_for(all_are_ready)
     assert flowers.predict("iris-linear") == 1

@@ -1,7 +1,11 @@
 """The libraries whose models the server reads. The local cluster imports this, so it stays light."""
 
 import importlib
+import threading
 from dataclasses import dataclass
+
+IMPORTING = threading.RLock()
+"""Held by a load while it imports. scikit-learn's packages import each other, and two threads in them can both fail."""
 
 
 class LoadError(Exception):
@@ -26,7 +30,8 @@ FORMATS = {format_.name: format_ for format_ in (SKLEARN, XGBOOST, LIGHTGBM, ONN
 def import_library(format_: Format) -> str:
     """Import the library that reads a format, and return its version."""
     try:
-        return str(importlib.import_module(format_.module).__version__)
+        with IMPORTING:
+            return str(importlib.import_module(format_.module).__version__)
     except (ImportError, OSError) as error:
         raise LoadError(f"{format_.library} cannot be imported ({error}). Install salver[{format_.name}].") from error
 

@@ -192,3 +192,22 @@ def test_a_folder_without_init_gives_way_to_an_installed_module(tmp_path, load):
     )
     (tmp_path / "model.pkl").write_bytes(pickle.GLOBAL + b"features\nModel\n)R.")
     assert load(tmp_path).content.predict([1]) == "[1]"
+
+
+def test_one_load_at_a_time_imports(tmp_path):
+    """The model's module notes whether another thread could have begun to import meanwhile."""
+    source = """
+from concurrent.futures import ThreadPoolExecutor
+from serving.pod.server.formats import IMPORTING
+
+with ThreadPoolExecutor(1) as other:
+    was_free = other.submit(IMPORTING.acquire, blocking=False).result()
+
+class Model:
+    def predict(self):
+        return was_free
+"""
+    write(tmp_path, {"features.py": source, "model.pkl": "cfeatures\nModel\n)R."})
+    saved = open_model(tmp_path, preferred="", threads=1)
+    assert saved.content.predict() is False
+    saved.release()

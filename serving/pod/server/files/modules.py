@@ -31,7 +31,7 @@ LIBRARIES = frozenset({"numpy", "scipy", "pandas", "joblib", "cloudpickle", "sko
 _MAX_FOLDERS = 1000
 _PREFIX = "_salver_model_"
 _numbers = itertools.count(1)
-_changing_finders = threading.Lock()
+_changing_finders = threading.RLock()  # The garbage collector may release a model at any moment.
 
 
 @dataclass(frozen=True)

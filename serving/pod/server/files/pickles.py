@@ -19,7 +19,7 @@ from typing import Any
 from serving.pod.server.files.mistakes import cut_off
 from serving.pod.server.files.modules import OwnModules, missing_module, saved_from_main, without_prefix
 from serving.pod.server.files.versions import SKLEARN_VERSION, version_in, version_note
-from serving.pod.server.formats import SKLEARN, LoadError, import_library, summary
+from serving.pod.server.formats import IMPORTING, SKLEARN, LoadError, import_library, summary
 
 _CHUNK = 1 << 20
 _DAMAGED = (EOFError, pickle.UnpicklingError, struct.error, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
@@ -95,7 +95,8 @@ def _unpickle(path: Path, modules: OwnModules, base: Any) -> tuple[Any, str]:
                 raise _NeedsJoblib
             if module in ("__main__", "__mp_main__"):
                 raise saved_from_main(path, name)
-            found = super().find_class(modules.home_of(module, name), name)
+            with IMPORTING:
+                found = super().find_class(modules.home_of(module, name), name)
             return _with_own_imports(found, name, modules) if module.startswith("cloudpickle.") else found
 
     with decompressed(path) as stream:

@@ -16,7 +16,7 @@ from serving.pod.server.files.pickles import read_pickle
 from serving.pod.server.files.roles import SavedFile
 from serving.pod.server.files.search import Search, listing, models_among
 from serving.pod.server.files.skops import read_skops
-from serving.pod.server.formats import LoadError, summary
+from serving.pod.server.formats import IMPORTING, LoadError, summary
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +102,8 @@ def _read(file: SavedFile, described: MlflowModel | None, modules: OwnModules, t
         case Encoding.PICKLE:
             return read_pickle(file.path, modules)
         case Encoding.SKOPS:
-            return read_skops(file.path, modules, described.trusted_types if described else ())
+            with IMPORTING:  # skops imports all of scikit-learn, and then as it reads.
+                return read_skops(file.path, modules, described.trusted_types if described else ())
         case Encoding.XGBOOST:
             return read_xgboost(file.path, threads, described.saved_class if described else "")
         case Encoding.LIGHTGBM:
