@@ -58,7 +58,7 @@ def serve(options: Options) -> int:
             import_library(FORMATS[options.framework])
     folder = _local_folder(options.model_dir)
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
-    contents = models_in(folder, options.model_name, in_pod=in_pod, preferred=options.framework)
+    contents = models_in(folder, options.model_name, in_pod=in_pod)
     if options.workers == 1:
         _Worker(options, folder, contents, Meter(), ()).run(0, None)
         return 0

@@ -59,7 +59,7 @@ ONE = {
 
 @pytest.mark.parametrize(("layout", "model", "location", "other_names"), ONE.values(), ids=list(ONE))
 def test_one_model_is_served_under_the_services_name(tmp_path, layout, model, location, other_names):
-    found = models_in(lay_out(tmp_path, layout), "iris", in_pod=True, preferred="")
+    found = models_in(lay_out(tmp_path, layout), "iris", in_pod=True)
     assert found == contents(tmp_path, {"iris": location}, dict.fromkeys(other_names, location))
     assert served(found.required["iris"]) == model
 
@@ -79,7 +79,7 @@ NAMES = {
 
 @pytest.mark.parametrize(("layout", "own_name", "required", "optional"), NAMES.values(), ids=list(NAMES))
 def test_the_folder_tells_one_model_from_many(tmp_path, layout, own_name, required, optional):
-    found = models_in(lay_out(tmp_path, layout), own_name, in_pod=True, preferred="")
+    found = models_in(lay_out(tmp_path, layout), own_name, in_pod=True)
     assert found == contents(tmp_path, required, optional)
 
 
@@ -96,9 +96,9 @@ UNCLEAR = {
 @pytest.mark.parametrize(("layout", "cause"), UNCLEAR.values(), ids=list(UNCLEAR))
 def test_an_unclear_folder_stops_a_pod_and_is_many_elsewhere(tmp_path, layout, cause):
     with pytest.raises(LoadError, match=re.escape(cause)):
-        models_in(lay_out(tmp_path, layout), "iris", in_pod=True, preferred="")
+        models_in(lay_out(tmp_path, layout), "iris", in_pod=True)
     many = {path.name: path for path in tmp_path.iterdir()}
-    assert models_in(tmp_path, "iris", in_pod=False, preferred="") == Contents({}, many)
+    assert models_in(tmp_path, "iris", in_pod=False) == Contents({}, many)
 
 
 def test_links_that_loop_or_repeat_find_the_model_once(tmp_path):
@@ -113,7 +113,7 @@ def test_a_kubernetes_volume(tmp_path, name):
     lay_out(tmp_path / "..2026_01_01", name)
     (tmp_path / "..data").symlink_to("..2026_01_01")
     (tmp_path / Path(name).parts[0]).symlink_to(f"..data/{Path(name).parts[0]}")
-    assert served(models_in(tmp_path, "iris", in_pod=True, preferred="").required["iris"]) == name
+    assert served(models_in(tmp_path, "iris", in_pod=True).required["iris"]) == name
 
 
 def test_the_search_has_a_limit(tmp_path, monkeypatch):

@@ -22,8 +22,7 @@ class Contents:
     """Tried once the ports are open. A failure is only listed in the index."""
 
 
-def models_in(folder: Path, own_name: str | None, *, in_pod: bool, preferred: str) -> Contents:
-    """`preferred` settles nothing here: it chooses among the files of one folder, never among folders."""
+def models_in(folder: Path, own_name: str | None, *, in_pod: bool) -> Contents:
     try:
         return _contents(folder, own_name, in_pod)
     except OSError as error:

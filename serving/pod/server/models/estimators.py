@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,15 @@ def kind_of(thing: Any) -> str:
     return type(thing).__name__ if is_library(thing) else ""
 
 
+def steps_of(pipeline: Any) -> list[Any]:
+    """Less those that are switched off."""
+    return [step for _, step in pipeline.steps if step not in (None, "passthrough")]
+
+
+def last_step(estimator: Any) -> Any:
+    return estimator.steps[-1][1] if kind_of(estimator) == "Pipeline" else estimator
+
+
 def parts_of(estimator: Any) -> Iterator[Any]:
     """The estimator, and every estimator and function within it. Somebody's own class is not looked into."""
     seen: set[int] = set()
@@ -57,7 +66,7 @@ def parts_of(estimator: Any) -> Iterator[Any]:
             pending += (each for each in thing if not isinstance(each, str | int | float))
         elif isinstance(thing, dict):
             pending += (each for each in thing.values() if not isinstance(each, str | int | float))
-        elif isinstance(thing, FunctionType | MethodType | partial | type) or callable(thing) or _is_estimator(thing):
+        elif callable(thing) or _is_estimator(thing):
             yield thing
             if is_library(thing) and hasattr(thing, "__dict__"):
                 pending += (value for name, value in vars(thing).items() if name not in _TRAINING_ATTRIBUTES)

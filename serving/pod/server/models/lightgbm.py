@@ -10,14 +10,10 @@ from serving.pod.server.models.boosters import Features, Methods, both_probabili
 from serving.pod.server.models.model import DEFAULT_OUTPUT
 from serving.pod.server.tables.categories import Categories, Coded, OneOf
 from serving.pod.server.tables.columns import Column, Number, Unused
-from serving.pod.server.tables.forms import Array
+from serving.pod.server.tables.forms import Array, spaceless
 
 _NEVER_VARIED = "none"
 _ADVICE = "LightGBM does not record which columns were ordered categories; train it on their codes, or unordered"
-
-
-def stored_as(name: str) -> str:
-    return name.replace(" ", "_")
 
 
 def features_of(booster: Any) -> Features:
@@ -27,13 +23,13 @@ def features_of(booster: Any) -> Features:
         names = [str(index) for index in range(len(names))]
     lists = [Categories(values) for values in booster.pandas_categorical or ()]
     if not lists:
-        return Features([Number(name=name, takes_missing=True) for name in names], named, stored_as)
+        return Features([Number(name=name, takes_missing=True) for name in names], named, spaceless)
     text = booster.model_to_string(num_iteration=1)
     ranges = text.partition("\nfeature_infos=")[2].partition("\n")[0].split()
     declared = re.findall(r"\d+", text.rpartition("\n[categorical_feature:")[2].partition("]")[0])
     options = _options(ranges, lists, {int(index) for index in declared})
     columns = [_column(*each, lists) for each in zip(names, ranges, options, strict=True)]
-    return Features(columns, named, stored_as)
+    return Features(columns, named, spaceless)
 
 
 def methods_of(booster: Any, threads: int) -> Methods:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from serving.pod.server.models import lightgbm, xgboost
-from serving.pod.server.models.estimators import is_library, is_own_code, kind_of, library_of, parts_of
+from serving.pod.server.models.estimators import is_library, is_own_code, kind_of, library_of, parts_of, steps_of
 from serving.pod.server.tables.categories import Categories, Coded, Encoded, OneOf
 from serving.pod.server.tables.columns import Column, Number, Text, Unused, is_missing
+from serving.pod.server.tables.forms import spaceless
 from serving.pod.server.tables.untyped import Untyped
 
 VECTORIZERS = ("CountVectorizer", "HashingVectorizer", "TfidfVectorizer")
@@ -56,7 +57,7 @@ _Table = list[_Uses | None]
 def first_step(estimator: Any) -> Any:
     """The one that is handed the caller's table."""
     if kind_of(estimator) == "Pipeline":
-        steps = [step for _, step in estimator.steps if step not in (None, "passthrough")]
+        steps = steps_of(estimator)
         return first_step(steps[0]) if steps else estimator
     if delegates := _DELEGATES.get(kind_of(estimator)):
         return first_step(next(step for step in delegates(estimator) if step != "drop"))
@@ -80,7 +81,7 @@ def columns_of(estimator: Any, names: Sequence[str]) -> list[Column]:
     trace, table = _Trace(), [_Uses(name) for name in names]
     trace.follow_to_end(estimator, [*table])
     later = trace.later
-    return [_column(uses, later.get(uses.name) or later.get(lightgbm.stored_as(uses.name))) for uses in table]
+    return [_column(uses, later.get(uses.name) or later.get(spaceless(uses.name))) for uses in table]
 
 
 def later_columns_of(estimator: Any) -> list[Column]:

@@ -11,7 +11,7 @@ from serving.pod.server.files.mlflow import Declared
 from serving.pod.server.models import lightgbm, xgboost
 from serving.pod.server.models.boosters import Features
 from serving.pod.server.models.declared import declared_features
-from serving.pod.server.models.estimators import is_library, is_own_code, kind_of, library_of
+from serving.pod.server.models.estimators import is_library, is_own_code, kind_of, last_step, library_of, steps_of
 from serving.pod.server.models.pipelines import (
     VECTORIZERS,
     columns_of,
@@ -22,6 +22,7 @@ from serving.pod.server.models.pipelines import (
 )
 from serving.pod.server.tables.column_order import ColumnOrder
 from serving.pod.server.tables.columns import Column, Number, Text
+from serving.pod.server.tables.forms import spaceless
 from serving.pod.server.tables.signature import Layout, Signature, TableSignature
 from serving.pod.server.tables.unlisted import OpenSignature, RecordSignature
 from serving.pod.server.tables.untyped import Untyped
@@ -70,8 +71,7 @@ def _without_columns(estimator: Any, declared: Declared | None) -> Signature | N
 
 def _split(estimator: Any) -> tuple[list[Any], Any]:
     """The steps of one's own with which a pipeline starts, and the step after them."""
-    steps = [step for _, step in estimator.steps] if kind_of(estimator) == "Pipeline" else [estimator]
-    steps = [step for step in steps if step not in (None, "passthrough")] or [estimator]
+    steps = (steps_of(estimator) if kind_of(estimator) == "Pipeline" else []) or [estimator]
     own = list(takewhile(lambda step: not is_library(step) or kind_of(step) == "FunctionTransformer", steps[:-1]))
     return own, steps[len(own)]
 
@@ -99,21 +99,21 @@ def _features(estimator: Any, parts: list[Any]) -> Features:
         # Another member of an ensemble may have the names as they were written, and insist on them.
         stored = names_in(first)
         others = (names_in(part) for part in parts if library_of(part) in ("sklearn", "xgboost"))
-        names = next((each for each in others if each != stored == list(map(lightgbm.stored_as, each))), stored)
+        names = next((each for each in others if each != stored == list(map(spaceless, each))), stored)
     else:
         names = names_in(first) or names_in(estimator)
     width = len(names) or getattr(first, "n_features_in_", 0) or getattr(estimator, "n_features_in_", 0)
     columns = columns_of(estimator, names or [str(index) for index in range(width)]) if width else []
     if _was_fitted_in_32_bits(estimator, parts):
         columns = list(map(_in_32_bits, columns))
-    return Features(columns, bool(names), lightgbm.stored_as if is_lightgbm else str)
+    return Features(columns, bool(names), spaceless if is_lightgbm else str)
 
 
 def _was_fitted_in_32_bits(estimator: Any, parts: list[Any]) -> bool:
     """A single column of 64 would have made the last step's weights so. Some steps refuse any other table."""
     if any(is_own_code(part) or kind_of(part) == "KBinsDiscretizer" for part in parts):  # These may convert.
         return False
-    last = estimator.steps[-1][1] if kind_of(estimator) == "Pipeline" else estimator
+    last = last_step(estimator)
     found = (vars(last).get(name) for name in _WEIGHTS if library_of(last) == "sklearn")
     return any(getattr(each[0] if isinstance(each, list) else each, "dtype", None) == np.float32 for each in found)
 

@@ -13,7 +13,16 @@ from serving.pod.server.files.mlflow import Declared
 from serving.pod.server.models import lightgbm, xgboost
 from serving.pod.server.models.boosters import Methods
 from serving.pod.server.models.declared import declared_features
-from serving.pod.server.models.estimators import is_library, is_own_code, is_row_wise, kind_of, library_of, parts_of
+from serving.pod.server.models.estimators import (
+    is_library,
+    is_own_code,
+    is_row_wise,
+    kind_of,
+    last_step,
+    library_of,
+    parts_of,
+    steps_of,
+)
 from serving.pod.server.models.model import DEFAULT_OUTPUT, METHODS, Model, tabular_model
 from serving.pod.server.models.pipelines import names_in
 from serving.pod.server.models.signatures import estimator_signature, signature_of
@@ -31,9 +40,10 @@ def booster_model(booster: Any, declared: Declared | None, threads: int) -> Mode
     methods = library.methods_of(booster, threads)
     if declared and declared.method in methods:
         methods[DEFAULT_OUTPUT] = methods[declared.method]
-    if library is xgboost and (unnamed := xgboost.unnamed_categories(booster)):
+    features = library.features_of(booster)
+    if library is xgboost and (unnamed := xgboost.unnamed_categories(booster, features)):
         log.warning("XGBoost stored no categories for the column %s, so requests must send codes", listed(unnamed))
-    signature = signature_of(declared_features(library.features_of(booster), declared), Layout.MATRIX)
+    signature = signature_of(declared_features(features, declared), Layout.MATRIX)
     # A booster knows its classes only by number.
     probabilities = methods.get("predict_proba")
     classes = range(probabilities(np.zeros((1, len(signature.columns)))).shape[1] if probabilities else 0)
@@ -65,7 +75,7 @@ def estimator_model(estimator: Any, declared: Declared | None, threads: int) -> 
 
 def _check_fitted(estimator: Any) -> None:
     """Only a library's predictor can tell. A transformer may have nothing to fit."""
-    last = estimator.steps[-1][1] if kind_of(estimator) == "Pipeline" else estimator
+    last = last_step(estimator)
     if is_library(last) and hasattr(last, "predict") and kind_of(last) != "FixedThresholdClassifier":
         from sklearn.utils.validation import check_is_fitted
 
@@ -85,9 +95,8 @@ def _limit_threads(parts: list[Any], threads: int) -> None:
 def _restore_pandas_output(parts: list[Any]) -> None:
     """A pickle does not keep `set_config(transform_output="pandas")`, but a step that needs a DataFrame shows it."""
     for pipeline in (part for part in parts if kind_of(part) == "Pipeline"):
-        steps = [step for _, step in pipeline.steps if step not in (None, "passthrough")]
         is_needed = False
-        for following, step in pairwise(reversed(steps)):
+        for following, step in pairwise(reversed(steps_of(pipeline))):
             is_needed = bool(names_in(following)) and (is_needed or _needs_pandas(following))
             returns_its_own = kind_of(step) == "FunctionTransformer" and step.feature_names_out is None
             is_set = getattr(step, "_sklearn_output_config", None)

@@ -64,11 +64,10 @@ def features_of(booster: Any) -> Features:
     return Features(columns, named=bool(booster.feature_names))
 
 
-def unnamed_categories(booster: Any) -> list[str]:
+def unnamed_categories(booster: Any, features: Features) -> list[str]:
     """Category columns of a model that holds only their codes, as before XGBoost 3.1."""
-    types = booster.feature_types or ()
-    columns = features_of(booster).columns if "c" in types else ()
-    return [column.name for column, kind in zip(columns, types, strict=False) if kind == "c" and type(column) is Number]
+    pairs = zip(features.columns, booster.feature_types or (), strict=False)
+    return [column.name for column, kind in pairs if kind == "c" and type(column) is Number]
 
 
 def methods_of(booster: Any, threads: int) -> Methods:

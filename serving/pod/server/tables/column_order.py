@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from serving.pod.server.tables.forms import BadInput, listed
+from serving.pod.server.tables.forms import BadInput, listed, spaceless
 from serving.pod.server.tables.untyped import ADVICE, Outputs, is_same
 
 _TRIAL_ROWS = 32
@@ -26,7 +26,7 @@ class ColumnOrder:
     def __init__(
         self, own_steps: Callable[[Any], Any] | None = None, next_names: Sequence[str] = (), *, is_checked: bool = True
     ) -> None:
-        self._own_steps, self._next_names = own_steps, _spaceless(next_names)
+        self._own_steps, self._next_names = own_steps, list(map(spaceless, next_names))
         self._is_checked = is_checked
         self._safe: set[tuple[str, ...]] = set()
 
@@ -41,7 +41,7 @@ class ColumnOrder:
         return function(frame)
 
     def _check_names(self, made: Any) -> None:
-        if hasattr(made, "columns") and _spaceless(made.columns) != self._next_names:
+        if hasattr(made, "columns") and list(map(spaceless, made.columns)) != self._next_names:
             raise BadInput(
                 f"the model's own step made the columns {listed(made.columns)} of it, "
                 f"and the next was trained on {listed(self._next_names)}"
@@ -97,7 +97,3 @@ def _varied(frame: Any) -> Any:
         if isinstance(dtype, np.dtype) and dtype.kind in "if":
             varied[name] = ((varied[name] + random.random(count) * spread) * random.lognormal(0, spread)).astype(dtype)
     return varied
-
-
-def _spaceless(names: Sequence[object]) -> list[str]:
-    return [str(name).replace(" ", "_") for name in names]

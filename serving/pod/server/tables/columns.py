@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from serving.pod.server.tables.forms import Array, BadInput, Cells, objects, packed, shown
+from serving.pod.server.tables.forms import Array, BadInput, Cells, as_list, objects, packed, shown
 
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?", re.ASCII)
 
@@ -64,7 +64,7 @@ class Column:
     def each(self, cells: Cells, convert: Callable[[Any], Any]) -> list[Any]:
         """`convert` raises ValueError with the end of a sentence about the value."""
         values: list[Any] = []
-        cells = cells if isinstance(cells, list) else cells.tolist()
+        cells = as_list(cells)
         try:
             values.extend(map(convert, cells))
         except ValueError as error:
@@ -142,7 +142,7 @@ class Date(Column):
 
     def read(self, cells: Cells) -> Array:
         self.each(cells, date_in)
-        values = objects(cells if isinstance(cells, list) else cells.tolist())
+        values = objects(as_list(cells))
         if as_dates(values) is None:
             raise BadInput(f"column {shown(self.name)} mixes time zones; write every row in the one of training")
         return values

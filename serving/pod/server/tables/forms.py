@@ -106,6 +106,16 @@ def flattened(cells: list[Any]) -> tuple[list[Any], list[int]]:
     return cells, shape
 
 
+def as_list(cells: Cells) -> list[Any]:
+    values: list[Any] = cells if isinstance(cells, list) else cells.tolist()
+    return values
+
+
+def spaceless(name: object) -> str:
+    """A column's name as LightGBM stores it."""
+    return str(name).replace(" ", "_")
+
+
 def objects(cells: Sequence[Any]) -> Array:
     """One element for each, even if they are lists."""
     return np.fromiter(cells, object, len(cells))

@@ -154,7 +154,7 @@ class TableSignature:
 
     def _by_name(self, given: dict[str, Cells]) -> list[Cells]:
         if not self.named:
-            return self._by_positional_name(given)
+            return in_order_of_number(given, len(self.columns))
         if not self._names <= given.keys():
             given = self._renamed(given)
         if absent := [column.name for column in self.columns if column.required and column.name not in given]:
@@ -172,11 +172,6 @@ class TableSignature:
                 raise BadInput(f"both {shown(originals[stored])} and {shown(name)} name the column {shown(stored)}")
         return {stored: given[name] for stored, name in originals.items()}
 
-    def _by_positional_name(self, given: dict[str, Cells]) -> list[Cells]:
-        if len(given) == len(self.columns) == 1:
-            return list(given.values())
-        return in_order_of_number(given, len(self.columns))
-
     def _wanted(self) -> str:
         names = f" ({listed(column.name for column in self.columns)})" if self.named else ""
         return f"the model is expecting {len(self.columns)} features{names}"
@@ -184,6 +179,8 @@ class TableSignature:
 
 def in_order_of_number(given: dict[str, Cells], width: int) -> list[Cells]:
     """The columns for a model that has no names for them. The order of an object's keys means nothing."""
+    if len(given) == width == 1:
+        return list(given.values())
     for pattern in _POSITIONAL_NAMES:
         if len(given) == width and given.keys() == set(names := [pattern.format(index) for index in range(width)]):
             return [given[name] for name in names]

@@ -18,10 +18,12 @@ from serving.pod.server.tables.forms import (
     Records,
     Rows,
     Table,
+    as_list,
     columns_in,
     flattened,
     listed,
     objects,
+    spaceless,
 )
 from serving.pod.server.tables.signature import TensorInfo, ask_with_frame, faults_in, in_order_of_number
 from serving.pod.server.tables.untyped import Outputs, Readings, Untyped, agreed_answer, as_written
@@ -49,14 +51,14 @@ class OpenSignature:
         """One array, or an array of the columns' names and then each column."""
         if isinstance(table, Rows):
             if self.takes_documents:
-                return [objects(table.cells if isinstance(table.cells, list) else table.cells.tolist())]
+                return [objects(as_list(table.cells))]
             return [self._array(table.cells)]
         given = columns_in(table, lists_are_values=True)
         if self.width:
-            ordered = list(given.values()) if len(given) == self.width == 1 else in_order_of_number(given, self.width)
+            ordered = in_order_of_number(given, self.width)
             return [self._array(np.stack([as_written(cells) for cells in ordered], axis=1))]
         order = {column.name: place for place, column in enumerate(self.later_columns)}
-        names = sorted(given, key=lambda name: order.get(name, order.get(name.replace(" ", "_"), len(order))))
+        names = sorted(given, key=lambda name: order.get(name, order.get(spaceless(name), len(order))))
         return [objects(names), *(column.read(given[column.name]) for column in self._columns(names))]
 
     def apply(self, function: Callable[[Any], Outputs], parts: list[Array]) -> Outputs:
@@ -78,7 +80,7 @@ class OpenSignature:
 
     def _columns(self, names: Sequence[str]) -> list[Column]:
         later = {column.name: column for column in self.later_columns}
-        found = (later.get(name) or later.get(name.replace(" ", "_")) or Untyped(name=name) for name in names)
+        found = (later.get(name) or later.get(spaceless(name)) or Untyped(name=name) for name in names)
         return [replace(column, name=name) for column, name in zip(found, names, strict=True)]
 
     def _array(self, cells: Cells) -> Array:
@@ -96,14 +98,13 @@ class RecordSignature:
     def __init__(self, features: Sequence[str], separator: str) -> None:
         self._numbers = set(features)
         self._texts = {feature.partition(separator)[0] for feature in features if separator in feature}
-        self._separator = separator
 
     def read(self, table: Table) -> list[Array]:
         if isinstance(table, Rows):
             raise BadInput("the model takes records with named values, and not rows by position")
         if isinstance(table, Columns):
             given = columns_in(table)
-            cells = [each if isinstance(each, list) else each.tolist() for each in given.values()]
+            cells = map(as_list, given.values())
             table = Records([dict(zip(given, row, strict=True)) for row in zip(*cells, strict=True)])
         for row, record in enumerate(table.rows):
             for name, value in record.items():
