@@ -6,6 +6,7 @@ from dataclasses import replace
 from graph.api import INFERENCE_GRAPH, InferenceGraph
 from graph.grants import KEY_NOT_GRANTED
 from graph.steps import STEPS_READY
+from graph.targets import is_stale, parent_name
 from salver.why.access import counts_link, keys_link
 from salver.why.advice import DOWNLOAD, LOAD, advise
 from salver.why.chain import Chain, Evidence, Link, State, broken, not_reached, ok, waiting, worst
@@ -92,7 +93,7 @@ def _other_parent(facts: Facts) -> Iterator[Link]:
 
 def _model(facts: Facts) -> Iterator[Link]:
     yield controller_link(facts)
-    yield _dependency("parent", facts.spec.get("inferenceService", ""), facts)
+    yield _dependency("parent", parent_name(facts.resource), facts, INFERENCE_SERVICE.name)
     yield _requirement(
         "multi-model", facts, "IsMMSPredictor", "Its parent takes models.", "Its parent takes no models."
     )
@@ -129,18 +130,21 @@ def _requirement(name: str, facts: Facts, type_: str, met: str, unmet: str) -> L
     return ok(name, met) if facts.condition(type_).is_true else reported(name, unmet, facts, type_)
 
 
-def _dependency(link: str, name: str, facts: Facts) -> Link:
-    """The link to an InferenceService that the resource cannot do without."""
+def _dependency(link: str, name: str, facts: Facts, kinds: str) -> Link:
+    """The link to a service or model that the resource cannot do without."""
     if name not in facts.related:
-        return Link(link, State.UNSEEN, "InferenceServices may not be read.")
-    if (service := facts.related[name]) is None:
+        return Link(link, State.UNSEEN, f"{kinds} {name} may not be read.")
+    if (needed := facts.related[name]) is None:
         fix = f"Create it in namespace {facts.namespace}, or correct the name."
-        return broken(link, f"InferenceService {name} does not exist.", fix=fix)
-    if service.is_ready:
-        return ok(link, f"InferenceService {name} is Ready.")
-    behind = explain(service)
+        return broken(link, f"{kinds} {name} does not exist.", fix=fix)
+    title = f"{needed.resource['kind']} {name}"
+    if TRAINED_MODEL.describes(needed.resource) and is_stale(needed.resource):
+        return waiting(link, f"The manager has not reported on the latest edit of {title}.")
+    if needed.is_ready:
+        return ok(link, f"{title} is Ready.")
+    behind = explain(needed)
     state = behind.culprit.state if behind.culprit else State.WAITING
-    return Link(link, state, f"InferenceService {name} is not Ready.", behind=behind)
+    return Link(link, state, f"{title} is not Ready.", behind=behind)
 
 
 def _steps(facts: Facts) -> Link:
@@ -150,7 +154,7 @@ def _steps(facts: Facts) -> Link:
             "steps", "It has no key for a service that needs one.", facts.condition_evidence(STEPS_READY), fix
         )
     names = InferenceGraph.parse(facts.resource).spec.service_names
-    links = [_dependency("steps", name, facts) for name in names]
+    links = [_dependency("steps", name, facts, "InferenceService or TrainedModel") for name in names]
     if links and all(link.state is State.OK for link in links):
         return ok("steps", f"Ready: {', '.join(names)}.")
     return worst(links) or ok("steps", "It names no service.")

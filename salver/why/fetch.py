@@ -1,10 +1,11 @@
 """Reads the facts about a resource, with no more rights than its namespace's viewers have."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from graph.api import INFERENCE_GRAPH, InferenceGraph
+from graph.targets import parent_name
 from salver.local.endpoint import gateway_port_of, with_port
 from salver.local.resources import pod_label
 from salver.why.containers import Container, containers_of
@@ -28,11 +29,7 @@ Answer = TypeVar("Answer")
 async def gather_facts(client: Client, resource: ServingObject) -> Facts:
     """Raises `KubeError` if the API server does not answer. What it forbids is listed in the facts."""
     resource = with_port(resource, gateway_port_of(client))
-    reader = _Reader(client, key_of(resource).namespace)
-    if TRAINED_MODEL.describes(resource):
-        parent = (resource.get("spec") or {}).get("inferenceService", "")
-        return Facts(resource, related=await reader.services([parent]), unseen=sorted(reader.unseen))
-    return await reader.facts(resource)
+    return await _Reader(client, key_of(resource).namespace).facts(resource)
 
 
 class _Reader:
@@ -42,11 +39,14 @@ class _Reader:
         self.unseen: set[str] = set()
 
     async def facts(self, resource: ServingObject) -> Facts:
+        if TRAINED_MODEL.describes(resource):
+            parent = await self._look_into(await self._named(INFERENCE_SERVICE, [parent_name(resource)]))
+            return Facts(resource, related=parent, unseen=sorted(self.unseen))
         is_graph = INFERENCE_GRAPH.describes(resource)
         selector = "=".join(pod_label(resource))
         steps = InferenceGraph.parse(resource).spec.service_names if is_graph else []
         deployments, pods, related = await asyncio.gather(
-            self._list(DEPLOYMENT, labels=selector), self._list(POD, labels=selector), self.services(steps)
+            self._list(DEPLOYMENT, labels=selector), self._list(POD, labels=selector), self._steps(steps)
         )
         if pods is not None:
             pods = sorted(filter(is_live, pods), key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
@@ -57,12 +57,20 @@ class _Reader:
         )
         return Facts(resource, deployments, pods, events, logs, absent_secrets, related, sorted(self.unseen))
 
-    async def services(self, names: Sequence[str]) -> dict[str, Facts | None]:
-        """Those that are not Ready are looked into, up to a few."""
-        reads = (self._client.get(INFERENCE_SERVICE, Key(self._namespace, name)) for name in names)
-        if (found := await self._if_allowed(INFERENCE_SERVICE, asyncio.gather(*reads))) is None:
-            return {}
-        related = {name: Facts(service) if service else None for name, service in zip(names, found, strict=True)}
+    async def _steps(self, names: Sequence[str]) -> dict[str, Facts | None]:
+        services = await self._named(INFERENCE_SERVICE, names)
+        models = await self._named(TRAINED_MODEL, [name for name, service in services.items() if service is None])
+        return await self._look_into({name: service for name, service in services.items() if service} | models)
+
+    async def _named(self, kind: Kind[ServingObject], names: Sequence[str]) -> dict[str, ServingObject | None]:
+        """Empty if the kind may not be read."""
+        reads = (self._client.get(kind, Key(self._namespace, name)) for name in names)
+        found = await self._if_allowed(kind, asyncio.gather(*reads))
+        return {} if found is None else dict(zip(names, found, strict=True))
+
+    async def _look_into(self, resources: Mapping[str, ServingObject | None]) -> dict[str, Facts | None]:
+        """Only into those that are not Ready, and up to a few."""
+        related = {name: Facts(resource) if resource else None for name, resource in sorted(resources.items())}
         unready = [facts for facts in related.values() if facts and not facts.is_ready][:_MOST_EXPLAINED_STEPS]
         for facts in await asyncio.gather(*(self.facts(facts.resource) for facts in unready)):
             related[facts.name] = facts

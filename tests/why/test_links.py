@@ -67,14 +67,20 @@ def refused(message):
     return service(deployments=[deployment(condition("ReplicaFailure", "True", "FailedCreate", message))])
 
 
-def model(*conditions, parent=None):
+def model(*conditions, parent=None, observed=2):
     resource = {
+        "apiVersion": "serving.kserve.io/v1alpha1",
         "kind": "TrainedModel",
-        "metadata": {"name": "cat", "namespace": "team"},
+        "metadata": {"name": "cat", "namespace": "team", "generation": 2},
         "spec": {"inferenceService": "iris"},
-        "status": {"conditions": [condition("Ready", "False"), *conditions]},
+        "status": {"conditions": [condition("Ready", "False"), *conditions], "observedGeneration": observed},
     }
     return Facts(resource, related={"iris": parent or service(conditions=READY)})
+
+
+def graph_of(step):
+    resource = graph(node("Sequence", {"serviceName": step.name})) | {"status": {"conditions": NOT_READY}}
+    return Facts(resource, related={step.name: step})
 
 
 UNSCHEDULED = pod({}, {}, node_name=None, conditions=[condition("PodScheduled", "False", "Unschedulable", "a taint")])
@@ -195,7 +201,19 @@ CASES = {
             graph(node("Sequence", {"serviceName": "irsi"})) | {"status": {"conditions": NOT_READY}},
             related={"irsi": None},
         ),
-        *("steps", "broken", "InferenceService irsi does not exist"),
+        *("steps", "broken", "InferenceService or TrainedModel irsi does not exist"),
+    ),
+    "a step whose model does not load": (
+        graph_of(model(condition("Loaded", "False", "LoadFailed", "invalid load key"))),
+        *("load", "broken", "TrainedModel cat is not Ready"),
+    ),
+    "a step whose model's parent is stuck": (
+        graph_of(model(parent=service(UNSCHEDULED))),
+        *("scheduling", "broken", "InferenceService iris is not Ready"),
+    ),
+    "a step whose model was just edited": (
+        graph_of(model(observed=1)),
+        *("steps", "waiting", "latest edit of TrainedModel cat"),
     ),
 }
 
