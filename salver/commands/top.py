@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import json
 import sys
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import get_args
 
 import aiohttp
@@ -17,9 +18,9 @@ from salver.commands.connection import Connection, cluster_options
 from salver.commands.options import namespace_option, output_option
 from salver.local.endpoint import find_host
 from salver.local.resources import find, pod_label, title_of
-from salver.top.rates import Split, compare
-from salver.top.sampling import Sample, Sampler
-from salver.top.table import rates_json, rates_table, unread_lines
+from salver.top.rates import Split
+from salver.top.sampling import Sampler, Samples
+from salver.top.screen import Screen
 from salver.wording import printable
 from serving.api.access import METRICS, access_mode
 from serving.api.status import ServingObject
@@ -29,7 +30,8 @@ from serving.kube.objects import key_of
 from serving.trained_model.api import TRAINED_MODEL
 
 _UNWRAPPED = 20_000
-_ROOMY = 110
+
+_TakeSamples = Callable[[], Awaitable[Samples]]
 
 
 def _interval(_context: click.Context, _parameter: click.Parameter, seconds: float) -> float:
@@ -65,6 +67,9 @@ def command(
     are requests a second, and TOTAL counts since the pods started. One sample exits with 1 if there are pods and none
     can be read.
 
+    A service that loads models on demand also gets a row for each pod, with its hits, misses, load time and evictions.
+    For one of its TrainedModels, the rows say where that model is.
+
     It uses the local cluster if that is running, unless --context, --kubeconfig or $KUBECONFIG chooses another.
 
     \b
@@ -78,63 +83,47 @@ def command(
         where = None if all_namespaces else namespace or client.namespace
         resource = await find(client, where, name) if where and name else None
         model = key_of(resource).name if resource and TRAINED_MODEL.describes(resource) else None
-        screen = _Screen(by, model, all_namespaces, await _why_empty(client, where, resource))
+        screen = Screen(by, model, all_namespaces, await _why_empty(client, where, resource))
         async with aiohttp.ClientSession() as session:
-            sampler = Sampler(client, session, where, pod_label(resource) if resource else None)
+            sample = partial(Sampler(client, session).sample, where, pod_label(resource) if resource else None, model)
             if once or output == "json" or not sys.stdout.isatty():
-                return await _print_once(sampler, screen, interval, output)
-            return await _follow(sampler, screen, interval)
+                return await _print_once(sample, screen, interval, output)
+            return await _follow(sample, screen, interval)
 
     with contextlib.suppress(KeyboardInterrupt):
         sys.exit(0 if connection.or_local().run(run) else 1)
 
 
-@dataclass(frozen=True)
-class _Screen:
-    by: Split | None
-    model: str | None
-    namespaces: bool
-    why_empty: str
-
-    def table(self, earlier: Sample, later: Sample, width: int) -> Group:
-        rows = compare(earlier, later, self.by, self.model)
-        return Group(rates_table(rows, self.by, namespaces=self.namespaces, narrow=width < _ROOMY)) if rows else Group()
-
-    def notes(self, sample: Sample) -> list[str]:
-        return unread_lines(sample.unread) if sample.read or sample.unread else [self.why_empty]
-
-
-async def _print_once(sampler: Sampler, screen: _Screen, interval: float, output: str) -> bool:
-    earlier = later = await sampler.sample()
-    if earlier.read:
+async def _print_once(sample: _TakeSamples, screen: Screen, interval: float, output: str) -> bool:
+    earlier = later = await sample()
+    if earlier.counts.read:
         await asyncio.sleep(interval)
-        later = await sampler.sample()
+        later = await sample()
     if output == "json":
         # In ASCII, so that no control character in a name reaches a terminal.
-        rows = compare(earlier, later, screen.by, screen.model)
-        click.echo(json.dumps(rates_json(rows, screen.by, later.unread), indent=2))
+        click.echo(json.dumps(screen.to_json(earlier, later), indent=2))
     else:
         console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
-        console.print(screen.table(earlier, later, console.width))
+        console.print(screen.tables(earlier, later, console.width))
     for note in screen.notes(later):
         click.echo(note, err=True)
-    return bool(later.read or not later.unread)
+    return bool(later.counts.read or not later.counts.unread)
 
 
-async def _follow(sampler: Sampler, screen: _Screen, interval: float) -> bool:
+async def _follow(sample: _TakeSamples, screen: Screen, interval: float) -> bool:
     """Until Ctrl-C."""
-    earlier, console = await sampler.sample(), Console()
+    earlier, console = await sample(), Console()
     with Live(Text(f"Counting for {interval:g} s. Ctrl-C stops."), console=console, auto_refresh=False) as live:
         while True:
             await asyncio.sleep(interval)
             try:
-                later = await sampler.sample()
+                later = await sample()
             except KubeError as error:
                 live.update(Text(printable(f"Trying again: {error}"), "red"), refresh=True)
                 continue
             # The notes come first, since the foot of a long table is cut off.
             notes = (Text(note, "yellow") for note in screen.notes(later))
-            live.update(Group(*notes, screen.table(earlier, later, console.width)), refresh=True)
+            live.update(Group(*notes, screen.tables(earlier, later, console.width)), refresh=True)
             earlier = later
 
 

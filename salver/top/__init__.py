@@ -1,1 +1,1 @@
-"""`salver top`: the pods' counts, read twice, as rates and latencies."""
+"""`salver top`: the pods' counts and models, read twice, as rates and latencies."""

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from graph.api import INFERENCE_GRAPH
 from salver.top.sampling import Sample
-from serving.access.reports import OUTCOMES, Counts, Outcome, Series, Tally
+from serving.access.reports import OTHER, OUTCOMES, Counts, Outcome, Series, Tally
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.labels import GRAPH_LABEL, SERVICE_LABEL
 from serving.kube.objects import Key, key_of, labels_of
@@ -37,6 +37,8 @@ class Figures:
     in_flight: int = 0
     total: int = 0
     """Requests since the pods started."""
+    unlabelled: int = 0
+    """Pods that are left out, since they cannot tell the one model's requests from others'."""
 
     @property
     def rate(self) -> float:
@@ -50,7 +52,9 @@ class Figures:
             self.rates[outcome] += recent.count(outcome) / seconds
 
 
-def compare(earlier: Sample, later: Sample, by: Split | None, model: str | None = None) -> dict[Subject, Figures]:
+def compare(
+    earlier: Sample[Counts], later: Sample[Counts], by: Split | None, model: str | None = None
+) -> dict[Subject, Figures]:
     """The busiest service or graph comes first. With `model`, other models' requests are left out."""
     before = {(key_of(pod), counts.process): counts for pod, counts in earlier.read}
     rows: dict[Subject, Figures] = defaultdict(Figures)
@@ -63,9 +67,17 @@ def compare(earlier: Sample, later: Sample, by: Split | None, model: str | None 
             row = rows[subject._replace(part=part)]
             row.pods.add(key_of(pod))
             row.add(series, recent, seconds)
-        if not wanted:
+        if may_hide(counts, model):
+            rows[subject].unlabelled += 1
+        elif not wanted:
             rows[subject].pods.add(key_of(pod))
     return _busiest_first(rows)
+
+
+def may_hide(counts: Counts, model: str | None) -> bool:
+    """Whether the model's requests, if it has had any, are among those that the pod has no label for."""
+    labels = {series.model for series in counts.series}
+    return model is not None and model not in labels and OTHER in labels
 
 
 def _changes(earlier: Counts | None, later: Counts, interval: float) -> Iterator[tuple[Series, Tally, float]]:

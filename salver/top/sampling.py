@@ -1,22 +1,25 @@
-"""Reads the counts of every pod that keeps them."""
+"""Reads the report port of every pod that has one."""
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from itertools import chain
+from typing import Generic, NamedTuple
 
 import aiohttp
-import msgspec
 
 from salver.local.endpoint import gateway_port_of
-from serving.access.layout import ACCESS, COUNTS_PATH, REPORT_PORT
-from serving.access.reports import Counts, Tally
+from salver.top.pages import Content, Page, cache_page, counts_page
+from serving.access.layout import ACCESS, REPORT_PORT
+from serving.access.reports import Counts
+from serving.api.model_loading import MODEL_LOADING, ON_DEMAND
 from serving.kube.client import Client, path_of
 from serving.kube.errors import Forbidden, KubeError
 from serving.kube.kinds import POD
-from serving.kube.objects import Key, is_terminating, key_of
+from serving.kube.objects import Key, is_terminating, key_of, labels_of
 from serving.kube.shapes import Pod
+from serving.trained_model.cache_report import CacheReport
 
 _AT_ONCE = 32
 _TIMEOUT = 3
@@ -24,12 +27,19 @@ _LARGEST_PAGE = 4 << 20
 
 
 @dataclass(frozen=True)
-class Sample:
+class Sample(Generic[Content]):
     taken: float
     """Seconds, on this machine's clock."""
-    read: list[tuple[Pod, Counts]] = field(default_factory=list)
+    read: list[tuple[Pod, Content]] = field(default_factory=list)
     unread: dict[Key, str] = field(default_factory=dict)
     """With the cause."""
+    refusal: Forbidden | None = None
+    """If the user may read none of the pods."""
+
+
+class Samples(NamedTuple):
+    counts: Sample[Counts]
+    caches: Sample[CacheReport]
 
 
 @dataclass(frozen=True)
@@ -37,60 +47,59 @@ class Sampler:
     client: Client
     session: aiohttp.ClientSession
     """For the local cluster, whose pods are on loopback addresses, which the API server's proxy refuses."""
-    namespace: str | None
-    label: tuple[str, str] | None = None
 
-    async def sample(self) -> Sample:
+    async def sample(self, namespace: str | None, label: tuple[str, str] | None, model: str | None) -> Samples:
         """Raises KubeError if the pods cannot be listed, or if the user may read none of them."""
-        selector = f"{ACCESS},{'='.join(self.label)}" if self.label else ACCESS
-        pods = await self.client.list(POD, self.namespace, selector, "status.phase=Running")
+        selector = f"{ACCESS},{'='.join(label)}" if label else ACCESS
+        pods = await self.client.list(POD, namespace, selector, "status.phase=Running")
+        counts, caches = await asyncio.gather(self._read(pods, counts_page()), self.caches(pods, model))
+        if counts.refusal:
+            raise counts.refusal
+        return Samples(counts, caches)
+
+    async def caches(self, pods: Sequence[Pod], model: str | None) -> Sample[CacheReport]:
+        """Of those of the pods that load models on demand. A report tells of no model but `model`."""
+        on_demand = [pod for pod in pods if labels_of(pod).get(MODEL_LOADING) == ON_DEMAND]
+        return await self._read(on_demand, cache_page(model))
+
+    async def _read(self, pods: Sequence[Pod], page: Page[Content]) -> Sample[Content]:
         slots, is_local = asyncio.Semaphore(_AT_ONCE), gateway_port_of(self.client) is not None
 
-        async def read(pod: Pod) -> Counts | Exception:
+        async def read(pod: Pod) -> Content | Exception:
             try:
-                async with slots, asyncio.timeout(_TIMEOUT), self._open(pod, is_local) as answer:
-                    return await _counts_in(answer)
+                async with slots, asyncio.timeout(_TIMEOUT), self._open(pod, page, is_local) as answer:
+                    return page.parse(await _body_of(answer, page.title))
             except (KubeError, aiohttp.ClientError, OSError, ValueError) as error:
                 return error
 
-        sample = Sample(time.monotonic())
+        taken = time.monotonic()
         results = await asyncio.gather(*map(read, pods))
         refusals = [result for result in results if isinstance(result, Forbidden)]
-        if refusals and len(refusals) == len(results):
-            raise refusals[0]
+        refusal = refusals[0] if refusals and len(refusals) == len(results) else None
+        sample: Sample[Content] = Sample(taken, refusal=refusal)
         for pod, result in zip(pods, results, strict=True):
-            if isinstance(result, Counts):
+            if not isinstance(result, Exception):
                 sample.read.append((pod, result))
             elif not is_terminating(pod):
                 timed_out = isinstance(result, TimeoutError)
                 sample.unread[key_of(pod)] = f"no answer within {_TIMEOUT} s" if timed_out else str(result)
         return sample
 
-    def _open(self, pod: Pod, is_local: bool) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    def _open(
+        self, pod: Pod, page: Page[Content], is_local: bool
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         if is_local:
-            url = f"http://{pod['status'].get('podIP', '')}:{REPORT_PORT}{COUNTS_PATH}"
-            return self.session.get(url, raise_for_status=True, allow_redirects=False)
+            url = f"http://{pod['status'].get('podIP', '')}:{REPORT_PORT}{page.path}"
+            return self.session.get(url, params=page.query, raise_for_status=True, allow_redirects=False)
         namespace, name = key_of(pod)
-        return self.client.transport.open(
-            "GET", path_of(POD, namespace, f"{name}:{REPORT_PORT}", "proxy") + COUNTS_PATH
-        )
+        proxy = path_of(POD, namespace, f"{name}:{REPORT_PORT}", "proxy")
+        return self.client.transport.open("GET", proxy + page.path, page.query)
 
 
-async def _counts_in(answer: aiohttp.ClientResponse) -> Counts:
-    """Raises ValueError. Anyone who may make a pod may give it the label, so the page is not trusted."""
-    page = bytearray()
+async def _body_of(answer: aiohttp.ClientResponse, title: str) -> bytearray:
+    body = bytearray()
     async for chunk in answer.content.iter_any():
-        page += chunk
-        if len(page) > _LARGEST_PAGE:
-            raise ValueError("its answer is too large to be counts")
-    try:
-        counts = msgspec.json.decode(page, type=Counts)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(f"its answer is not counts ({error})") from error
-    empty = Tally()
-    for series in counts.series:
-        outcomes, buckets = series.tally.outcomes, series.tally.buckets
-        is_alike = (len(outcomes), len(buckets)) == (len(empty.outcomes), len(empty.buckets))
-        if not (is_alike and all(0 <= count < 1 << 63 for count in chain(outcomes, buckets))):
-            raise ValueError("its counts are not in the form that this version of Salver reads")
-    return counts
+        body += chunk
+        if len(body) > _LARGEST_PAGE:
+            raise ValueError(f"its answer is too large to be {title}")
+    return body
