@@ -11,8 +11,10 @@ from salver.why.access import counts_link, keys_link
 from salver.why.advice import DOWNLOAD, LOAD, advise
 from salver.why.chain import Chain, Evidence, Link, State, broken, not_reached, ok, waiting, worst
 from salver.why.facts import Facts
+from salver.why.on_demand import model_links, service_links
 from salver.why.workload import controller_link, reported, route_link, workload_links
 from serving.api.inference_service import INFERENCE_SERVICE
+from serving.api.model_loading import MIN_COPIES, MODEL_LOADING, ON_DEMAND, loads_on_demand
 from serving.trained_model.api import TRAINED_MODEL
 
 _RUNTIME_FIXES = {
@@ -20,6 +22,9 @@ _RUNTIME_FIXES = {
     "RuntimeNotRecognized": "Correct model.runtime, or remove it to have a runtime chosen.",
     "RuntimeDisabled": "Enable the runtime, or name another in model.runtime.",
 }
+_CRASH_FIX = (
+    "Correct the model's file and give it a new storageUri. If memory was the cause, raise its parent's memory limit."
+)
 # A service stays Ready through these, and yet does not serve what was asked for.
 _ROLLOUT_FAILURES = {
     "RolledOut": "The new revision was not rolled out as asked.",
@@ -57,6 +62,7 @@ def _service(facts: Facts) -> Iterator[Link]:
         if facts.is_ready and facts.condition(type_).status == "False":
             yield reported("rollout", summary, facts, type_)
             break
+    yield from service_links(facts)
     yield from counts_link(facts)
 
 
@@ -100,28 +106,43 @@ def _model(facts: Facts) -> Iterator[Link]:
     yield _requirement(
         "memory", facts, "MemoryResourceAvailable", "It fits.", "It does not fit in its parent's memory."
     )
-    yield from _loading(facts)
+    parent = facts.related.get(parent_name(facts.resource))
+    yield from _loading(facts, parent)
+    yield from model_links(facts, parent)
     yield ok("route", facts.status.get("url") or "") if facts.is_ready else not_reached("route")
 
 
-def _loading(facts: Facts) -> tuple[Link, Link]:
+def _loading(facts: Facts, parent: Facts | None) -> tuple[Link, Link]:
     loaded = facts.condition("Loaded")
     evidence = list(facts.condition_evidence("Loaded"))
     downloaded = ok("download", "Done.")
     if loaded.is_true:
-        return downloaded, ok("load", loaded.message)
+        return downloaded, ok("load", "It loads on demand." if loaded.reason == "NotKept" else loaded.message)
     match loaded.reason:
         case "DownloadFailed":
             fix = advise(DOWNLOAD, loaded.message)
             return broken("download", "The model cannot be downloaded.", evidence, fix), not_reached("load")
         case "LoadFailed":
             return downloaded, broken("load", "The server cannot load it.", evidence, advise(LOAD, loaded.message))
+        case "NoRoom":
+            summary = "It is held back, since the server's memory would pass its limit."
+            return not_reached("download"), broken("load", summary, evidence, _room_fix(parent))
+        case "CrashedServer":
+            return downloaded, broken("load", "Loading it ended the server, so it is set aside.", evidence, _CRASH_FIX)
+        case "Checking":
+            return waiting("download", "A pod is to fetch and load it once, as a check.", evidence), not_reached("load")
         case "Loading":
             return waiting("download", "The agent is fetching and loading it.", evidence), not_reached("load")
     if loaded.status == "Unknown" and facts.is_ready:
         summary = loaded.message or "This manager does not report loading."
         return Link("download", State.UNSEEN, summary), Link("load", State.UNSEEN, summary)
     return not_reached("download"), not_reached("load")
+
+
+def _room_fix(parent: Facts | None) -> str:
+    if parent and loads_on_demand(parent.resource):
+        return f"Raise its parent's memory limit, or delete a model that {MIN_COPIES} keeps loaded."
+    return f"Raise its parent's memory limit, delete a model, or give the parent {MODEL_LOADING}: {ON_DEMAND}."
 
 
 def _requirement(name: str, facts: Facts, type_: str, met: str, unmet: str) -> Link:

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from salver.top.sampling import Sample
 from salver.why.chain import Evidence
 from serving.api.conditions import Condition
 from serving.api.status import InferenceServiceStatus, ServingObject
 from serving.kube.objects import Manifest, key_of
 from serving.kube.shapes import Deployment, Pod
+from serving.trained_model.cache_report import CacheReport
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Facts:
     related: Mapping[str, "Facts | None"] = field(default_factory=dict)
     """A model's parent or a graph's steps, by name. None is one that does not exist; one left out may not be read."""
     unseen: Sequence[str] = ()
+    caches: Sample[CacheReport] | None = None
+    """From the Ready pods that load on demand: a service's, or a model's parent's. None if they may not be listed."""
 
     @property
     def name(self) -> str:

@@ -1,16 +1,20 @@
-"""Reads the facts about a resource, with no more rights than its namespace's viewers have."""
+"""Reads the facts about a resource, from its namespace alone, and does without what the user may not read."""
 
 import asyncio
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
+import aiohttp
+
 from graph.api import INFERENCE_GRAPH, InferenceGraph
 from graph.targets import parent_name
 from salver.local.endpoint import gateway_port_of, with_port
 from salver.local.resources import pod_label
+from salver.top.sampling import Sample, Sampler
 from salver.why.containers import Container, containers_of
 from salver.why.facts import Facts
 from serving.api.inference_service import INFERENCE_SERVICE
+from serving.api.model_loading import loads_on_demand
 from serving.api.status import ServingObject
 from serving.diagnosis.pods import is_live
 from serving.kube.client import METADATA_ONLY, Client, path_of
@@ -19,9 +23,11 @@ from serving.kube.kinds import DEPLOYMENT, EVENT, POD, SECRET, SERVICE_ACCOUNT
 from serving.kube.objects import AnyKind, Key, Kind, Manifest, T, is_ready, key_of, labels_of
 from serving.kube.shapes import Pod
 from serving.trained_model.api import TRAINED_MODEL
+from serving.trained_model.cache_report import CacheReport
 
 _LOG_TAIL = {"tailLines": "12", "limitBytes": "16384"}
 _MOST_EXPLAINED_STEPS = 5
+_MOST_NAMED_PODS = 3
 
 Answer = TypeVar("Answer")
 
@@ -40,8 +46,7 @@ class _Reader:
 
     async def facts(self, resource: ServingObject) -> Facts:
         if TRAINED_MODEL.describes(resource):
-            parent = await self._look_into(await self._named(INFERENCE_SERVICE, [parent_name(resource)]))
-            return Facts(resource, related=parent, unseen=sorted(self.unseen))
+            return await self._model_facts(resource)
         is_graph = INFERENCE_GRAPH.describes(resource)
         selector = "=".join(pod_label(resource))
         steps = InferenceGraph.parse(resource).spec.service_names if is_graph else []
@@ -55,7 +60,29 @@ class _Reader:
         events, logs, absent_secrets = await asyncio.gather(
             self._events(unready), self._logs(unready), self._absent_secrets(unready)
         )
-        return Facts(resource, deployments, pods, events, logs, absent_secrets, related, sorted(self.unseen))
+        caches = await self._caches(pods) if loads_on_demand(resource) else None
+        return Facts(resource, deployments, pods, events, logs, absent_secrets, related, sorted(self.unseen), caches)
+
+    async def _model_facts(self, model: ServingObject) -> Facts:
+        related = await self._look_into(await self._named(INFERENCE_SERVICE, [parent_name(model)]))
+        caches = None
+        if (parent := related.get(parent_name(model))) and loads_on_demand(parent.resource):
+            pods = await self._list(POD, labels="=".join(pod_label(model)))
+            caches = await self._caches(pods, key_of(model).name)
+        return Facts(model, related=related, unseen=sorted(self.unseen), caches=caches)
+
+    async def _caches(self, pods: Sequence[Pod] | None, model: str | None = None) -> Sample[CacheReport] | None:
+        if pods is None:
+            return None
+        async with aiohttp.ClientSession() as session:
+            serving = [pod for pod in pods if is_live(pod) and is_ready(pod)]
+            caches = await Sampler(self._client, session).caches(serving, model)
+        if caches.refusal:
+            self.unseen.add("pods/proxy")
+        else:
+            unread = sorted(caches.unread.items())[:_MOST_NAMED_PODS]
+            self.unseen.update(f"the report of pod {pod.name} ({cause})" for pod, cause in unread)
+        return caches
 
     async def _steps(self, names: Sequence[str]) -> dict[str, Facts | None]:
         services = await self._named(INFERENCE_SERVICE, names)

@@ -9,6 +9,7 @@ def on_demand_pod(name):
     labels = {
         "serving.kserve.io/inferenceservice": "customers",
         "component": "predictor",
+        "salver.dev/access": "counts",
         "salver.dev/model-loading": "on-demand",
     }
     return {"metadata": {"name": name, "namespace": "team", "labels": labels}}
