@@ -63,9 +63,9 @@ def command(
 ) -> None:
     """Show the requests, errors and latency of services and graphs, straight from their pods.
 
-    It shows those that have salver.dev/metrics: "true", keys, a rate limit or Salver's autoscaler. 5XX, 4XX and REFUSED
-    are requests a second, and TOTAL counts since the pods started. One sample exits with 1 if there are pods and none
-    can be read.
+    It shows those that have salver.dev/metrics: "true", keys, a rate limit, models on demand or Salver's autoscaler.
+    5XX, 4XX and REFUSED are requests a second, and TOTAL counts since the pods started. One sample exits with 1 if
+    there are pods and none can be read.
 
     A service that loads models on demand also gets a row for each pod, with its hits, misses, load time and evictions.
     For one of its TrainedModels, the rows say where that model is.
