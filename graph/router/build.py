@@ -116,6 +116,7 @@ class Builder:
             raise ValueError("a step needs a serviceUrl or a nodeName; only the manager can resolve a serviceName")
         timeouts = self.graph.router_timeouts
         timeout = spec.timeout_seconds or (timeouts.service_client if timeouts else None) or 0
+        keys = partial(self.keys.authorizations, spec.service_name) if self.keys.mounted and spec.service_name else None
         return Service(
             label,
             spec.service_url,
@@ -123,7 +124,7 @@ class Builder:
             body_limit=self.body_limit,
             client=self.client,
             mesh=self.mesh,
-            authorizations=partial(self.keys.authorizations, spec.service_name or "") if self.keys.mounted else None,
+            authorizations=keys,
         )
 
 

@@ -9,6 +9,7 @@ from time import monotonic
 
 from graph.router.mesh import Mesh
 from graph.router.results import Call, Result, Runner, failure
+from serving.access.keys import KEY_NEEDED
 from serving.http.budget import Share
 from serving.http.client import REDIRECTS, Client
 from serving.http.codings import codings_of, decode
@@ -61,13 +62,25 @@ class Service:
             return self._fail(str(error))
 
     async def _exchange(self, call: Call, body: bytes, last: bool) -> Result:
-        if self._authorizations and (granted := self._authorizations()):
+        granted = self._authorizations() if self._authorizations else ()
+        if granted:
             reply = await self._send_with_key(call, body, granted)
         else:
             reply = await self._send(call.headers, call.encoded_headers, body, call.share)
-        if reply.status == 401 and self._authorizations and not first(call.headers, b"authorization"):
-            reply.close()  # Passed on, it would blame the caller's key.
+        result = await self._read(reply, call, last)
+        if result.status == 401 and (granted or self._lacks_grant(call, result)):
+            # Passed on, it would blame the caller's key.
+            call.share.release(len(result.body))
             raise UpstreamError("it takes no key that the graph has; `salver keys create --graph` grants one")
+        return result
+
+    def _lacks_grant(self, call: Call, refusal: Result) -> bool:
+        """Until its grant, a protected service has no file, just like an open one. Only the answer tells them apart."""
+        if self._authorizations is None or first(call.headers, b"authorization"):
+            return False
+        return KEY_NEEDED.encode() in refusal.body
+
+    async def _read(self, reply: Reply, call: Call, last: bool) -> Result:
         content_type = encoded = None
         for name, value in reply.headers:
             if name == b"content-type":

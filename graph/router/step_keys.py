@@ -9,7 +9,7 @@ _MOST_TRIED = 2
 
 
 class StepKeys:
-    """Each file in the folder has the name of a service."""
+    """Each file in the folder is named after a step's `serviceName`."""
 
     def __init__(self, folder: str) -> None:
         self._authorizations: dict[str, list[bytes]] = {}

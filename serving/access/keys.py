@@ -18,6 +18,9 @@ MOST_KEYS = 5000
 GRAPH_PREFIX = "graph."
 """Followed by a graph's name, it names the entry that the graph's router is given."""
 
+KEY_NEEDED = "this service needs a key, in one header `Authorization: Bearer KEY`"
+"""A graph's router tells a protected service's 401 from a model's own by these words."""
+
 COMPONENT_HEADER = b"salver-component-key"
 COMPONENTS = ("transformer", "explainer")
 
@@ -82,7 +85,7 @@ def presented(headers: Headers) -> bytes:
             scheme, _, rest = value.partition(b" ")
             key = rest.strip() if key is None and scheme.lower() == b"bearer" else b""
     if not key:
-        raise Unauthorized("this service needs a key, in one header `Authorization: Bearer KEY`")
+        raise Unauthorized(KEY_NEEDED)
     return digest(key)
 
 
