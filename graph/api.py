@@ -25,7 +25,7 @@ class Step(Struct):
     node_name: str = ""
     """Another node of this graph."""
     service_name: str = ""
-    """An InferenceService in the graph's namespace."""
+    """An InferenceService in the graph's namespace or, if there is none of that name, a TrainedModel."""
     service_url: str = ""
     """Any URL that takes a POST."""
     data: str = ""
@@ -97,7 +97,7 @@ class InferenceGraphSpec(Struct):
 
     @property
     def service_names(self) -> list[str]:
-        """The InferenceServices that steps name, each once."""
+        """The services and models that steps name, each once."""
         return sorted({step.service_name for step in self.steps() if step.service_name})
 
 

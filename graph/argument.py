@@ -31,7 +31,7 @@ _EXPANDED_BY_KUBELET = re.compile(r"\$(?=[$(])")
 
 
 def graph_json(spec: InferenceGraphSpec, urls: Mapping[str, str], options: RouterOptions) -> str:
-    """`urls` has the URL of each service that a step names. KServe's router ignores the fields that `options` add."""
+    """`urls` has the URL of each `serviceName`. KServe's router ignores the fields that `options` add."""
     timeouts = spec.router_timeouts
     document = _present(
         nodes={name: _node(spec.nodes[name], urls, options) for name in sorted(spec.nodes)},

@@ -4,11 +4,13 @@ from contextlib import suppress
 
 from graph.api import InferenceGraph
 from graph.router.headers import Propagation
-from graph.steps import STEPS_READY, Services
+from graph.steps import STEPS_READY
+from graph.targets import Targets
 from serving.access.keys import GRAPH_PREFIX
 from serving.api.access import AUTH_SECRET, secret_name
 from serving.api.conditions import Condition
-from serving.kube.objects import Manifest, annotations_of
+from serving.api.status import ServingObject
+from serving.kube.objects import Manifest, annotations_of, key_of
 from serving.plan.access import stored_grants
 from serving.render.injection.edits import mount
 from serving.view import View
@@ -18,11 +20,11 @@ KEY_NOT_GRANTED = "KeyNotGranted"
 _FOLDER = "/var/run/salver/step-keys"
 
 
-def mount_grants(pod_spec: Manifest, graph: str, services: Services) -> None:
+def mount_grants(pod_spec: Manifest, graph: str, targets: Targets) -> None:
     """Only the graph's own entry of each Secret, and optional, so that a grant comes and goes without a restart."""
     sources = [
         {"secret": {"name": secret, "items": [{"key": GRAPH_PREFIX + graph, "path": name}], "optional": True}}
-        for name, secret in sorted(_secrets(services).items())
+        for name, (_, secret) in sorted(_protected(targets).items())
     ]
     if sources:
         router = pod_spec["containers"][0]
@@ -32,30 +34,32 @@ def mount_grants(pod_spec: Manifest, graph: str, services: Services) -> None:
         router["args"].append(f"--step-keys-dir={_FOLDER}")
 
 
-def missing_grant(graph: InferenceGraph, services: Services, view: View) -> Condition | None:
-    """A graph that passes its callers' own keys on needs none."""
-    for name in _secrets(services):
-        if graph.name in stored_grants(services[name] or {}):
-            continue
-        propagation = Propagation(",".join(view.config.router.propagated_headers or ()))
-        if (
-            AUTH_SECRET not in graph.annotations
-            and (b"authorization", b"") in propagation.select([(b"authorization", b"")])[0]
-        ):
-            return None
-        message = (
-            f"InferenceService {name} needs a key, and has granted none to this graph. "
-            f"Run: salver keys create isvc/{name} --graph {graph.name} -n {graph.namespace}"
-        )
-        return Condition(STEPS_READY, "False", KEY_NOT_GRANTED, message)
-    return None
+def missing_grant(graph: InferenceGraph, targets: Targets, view: View) -> Condition | None:
+    services = (service for service, _ in _protected(targets).values())
+    ungranted = next((service for service in services if graph.name not in stored_grants(service)), None)
+    if ungranted is None or _passes_keys_on(graph, view):
+        return None
+    name = key_of(ungranted).name
+    message = (
+        f"InferenceService {name} needs a key, and has granted none to this graph. "
+        f"Run: salver keys create isvc/{name} --graph {graph.name} -n {graph.namespace}"
+    )
+    return Condition(STEPS_READY, "False", KEY_NOT_GRANTED, message)
 
 
-def _secrets(services: Services) -> dict[str, str]:
-    """By service. One whose annotation names no Secret is not Ready."""
+def _passes_keys_on(graph: InferenceGraph, view: View) -> bool:
+    """Then its callers bring their own, and it needs no grant."""
+    if AUTH_SECRET in graph.annotations:
+        return False
+    header = (b"authorization", b"")
+    return header in Propagation(",".join(view.config.router.propagated_headers or ())).select([header])[0]
+
+
+def _protected(targets: Targets) -> dict[str, tuple[ServingObject, str]]:
+    """By `serviceName`, the service that asks for a key, and its Secret. One that names no Secret is not Ready."""
     found = {}
-    for name, service in services.items():
-        if service and AUTH_SECRET in (annotations := annotations_of(service)):
+    for name, target in targets.items():
+        if target and target.service and AUTH_SECRET in (annotations := annotations_of(target.service)):
             with suppress(ValueError):
-                found[name] = secret_name(annotations[AUTH_SECRET])
+                found[name] = target.service, secret_name(annotations[AUTH_SECRET])
     return found

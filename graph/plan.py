@@ -9,7 +9,8 @@ from graph.api import InferenceGraph, InferenceGraphStatus
 from graph.argument import escape_expansion, graph_json, is_same_graph
 from graph.grants import missing_grant, mount_grants
 from graph.options import RouterOptions
-from graph.steps import Services, find_services, step_urls, steps_condition
+from graph.steps import step_urls, steps_condition
+from graph.targets import Targets, find_targets
 from graph.workload import deployed_argument, router_workload
 from serving.api.access import access_mode
 from serving.api.conditions import Condition, derive_ready, stamp_conditions, worst
@@ -59,12 +60,12 @@ def plan_graph(manifest: ServingObject, view: View, *, assume_ready: bool = Fals
         plan.status = _status(graph, conditions, None, graph.recorded_mode, view)
         return plan
 
-    services = find_services(graph, view, assume_ready=assume_ready)
-    steps = steps_condition(services)
+    targets = find_targets(graph, view, assume_ready=assume_ready)
+    steps = steps_condition(targets)
     try:
         if steps.is_true:
-            steps = missing_grant(graph, services, view) or steps
-        outcome = _Router(manifest, graph, services, view, plan, assume_ready).deploy()
+            steps = missing_grant(graph, targets, view) or steps
+        outcome = _Router(manifest, graph, targets, view, plan, assume_ready).deploy()
     except (SpecError, ConfigError) as error:
         reason = error.reason if isinstance(error, SpecError) else "ReconcileFailed"
         event = Event("Warning", "ServerlessModeRejected" if reason == "MissingCRD" else "InternalError", str(error))
@@ -90,7 +91,7 @@ def plan_graph(manifest: ServingObject, view: View, *, assume_ready: bool = Fals
 class _Router:
     manifest: ServingObject
     graph: InferenceGraph
-    services: Services
+    targets: Targets
     view: View
     plan: Plan
     assume_ready: bool
@@ -106,7 +107,7 @@ class _Router:
             options = RouterOptions.of(self.graph.annotations)
         except ValueError as error:
             raise SpecError("ReconcileFailed", f"annotation {error}") from error
-        if (urls := step_urls(self.services, self.view)) is None:
+        if (urls := step_urls(self.targets, self.view)) is None:
             return _Outcome()
         argument = escape_expansion(graph_json(self.graph.spec, urls, options))
         if len(argument.encode()) > _LONGEST_ARGUMENT:
@@ -117,7 +118,7 @@ class _Router:
         inherited = self._inherited_argument(kind, options)
         live = self.view.child(kind, self.manifest, self.graph.name)
         workload = router_workload(self.graph, inherited or argument, options, self.view.config, live)
-        mount_grants(workload.pod_spec, self.graph.name, self.services)
+        mount_grants(workload.pod_spec, self.graph.name, self.targets)
         outcome = self._standard(workload) if is_standard else self._knative(workload)
         if inherited not in (None, argument):
             for child in filter(kind.describes, self.plan.children):
@@ -131,7 +132,7 @@ class _Router:
         if our_marks and _INHERITED not in our_marks:
             return None
         deployed = deployed_argument(live)
-        urls = step_urls(self.services, self.view, runtime_decides=True) if deployed else None
+        urls = step_urls(self.targets, self.view, runtime_decides=True) if deployed else None
         if deployed is None or urls is None:
             return None
         return deployed if is_same_graph(deployed, graph_json(self.graph.spec, urls, options)) else None

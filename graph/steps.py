@@ -1,65 +1,63 @@
-"""The InferenceServices that a graph's steps name: whether they are Ready, and the URLs to call."""
+"""The services and models that a graph's steps name: whether they are Ready, and the URLs to call."""
 
-from collections.abc import Iterable, Mapping
-from typing import cast
+from collections.abc import Sequence
 
-from graph.api import InferenceGraph
-from graph.endpoints import step_path
+from graph.endpoints import model_path, service_path
+from graph.targets import Target, Targets, parent_name
 from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
-from serving.api.status import InferenceServiceStatus, ServingObject
-from serving.kube.objects import Key, is_ready
-from serving.plan.service import plan_service
+from serving.trained_model.api import TRAINED_MODEL
 from serving.view import View
 
 STEPS_READY = "StepsReady"
 
-_MOST_NAMES = 5
-
-Services = Mapping[str, ServingObject | None]
-"""By name. None is one that does not exist."""
+_MOST_NAMES = 6
 
 
-def find_services(graph: InferenceGraph, view: View, *, assume_ready: bool) -> Services:
-    """With `assume_ready`, a service that has no address yet gets the status that it is going to have."""
-    services = {name: view.get(INFERENCE_SERVICE, Key(graph.namespace, name)) for name in graph.spec.service_names}
-    for name, service in services.items():
-        if assume_ready and service and not _address(service):
-            planned = plan_service(service, view, assume_ready=True).status
-            services[name] = {**service, "status": cast(InferenceServiceStatus, planned or {})}
-    return services
-
-
-def step_urls(services: Services, view: View, *, runtime_decides: bool = False) -> dict[str, str] | None:
-    """None until every service has an address."""
+def step_urls(targets: Targets, view: View, *, runtime_decides: bool = False) -> dict[str, str] | None:
+    """None until every target has an address."""
     urls = {}
-    for name, service in services.items():
-        if service is None or not (address := _address(service)):
+    for name, target in targets.items():
+        if not (target and target.service and target.address):
             return None
-        parsed = view.parse(InferenceService, service)
-        urls[name] = address + step_path(parsed, view, runtime_decides=runtime_decides)
+        service = view.parse(InferenceService, target.service)
+        if target.model:
+            urls[name] = target.address + model_path(name, service, view)
+        else:
+            urls[name] = target.address + service_path(service, view, runtime_decides=runtime_decides)
     return urls
 
 
-def steps_condition(services: Services) -> Condition:
-    if missing := [name for name, service in services.items() if service is None]:
-        message = f"Waiting for {_list_services(missing)} to be created in this namespace."
-        return Condition(STEPS_READY, "False", "ServiceNotFound", message)
-    found = {name: service for name, service in services.items() if service}
-    if unready := [name for name, service in found.items() if not (is_ready(service) and _address(service))]:
-        message = f"Waiting for {_list_services(unready)} to be Ready. `salver why {unready[0]}` gives the cause."
-        has_failed = any(Condition.of(found[name], "Ready").status == "False" for name in unready)
-        return Condition(STEPS_READY, "False" if has_failed else "Unknown", "ServiceNotReady", message)
+def steps_condition(targets: Targets) -> Condition:
+    if missing := [name for name, target in targets.items() if target is None]:
+        return _not_found(f"{_listed(missing)} to be created in this namespace, as an InferenceService or TrainedModel")
+    found = {name: target for name, target in targets.items() if target}
+    for name, target in found.items():
+        if target.model and not target.service:
+            parent = f"InferenceService {parent_name(target.model)}, the parent of TrainedModel {name},"
+            return _not_found(f"{parent} to be created in this namespace")
+    if unready := {name: target for name, target in found.items() if target.readiness != "True"}:
+        has_failed = any(target.readiness == "False" for target in unready.values())
+        return Condition(STEPS_READY, "False" if has_failed else "Unknown", "ServiceNotReady", _waiting_for(unready))
     return Condition(STEPS_READY, "True")
 
 
-def _address(service: ServingObject) -> str:
-    return ((service.get("status") or {}).get("address") or {}).get("url") or ""
+def _not_found(awaited: str) -> Condition:
+    return Condition(STEPS_READY, "False", "ServiceNotFound", f"Waiting for {awaited}.")
 
 
-def _list_services(names: Iterable[str]) -> str:
-    first, *others = names
-    if not others:
-        return f"InferenceService {first}"
-    more = f" and {len(others) - _MOST_NAMES} more" if len(others) > _MOST_NAMES else ""
-    return f"InferenceServices {', '.join([first, *others[:_MOST_NAMES]])}{more}"
+def _waiting_for(unready: dict[str, Target]) -> str:
+    services = [name for name, target in unready.items() if not target.model]
+    models = [name for name, target in unready.items() if target.model]
+    awaited = " and ".join(
+        f"{kind.name}{'s' if len(names) > 1 else ''} {_listed(names)}"
+        for kind, names in ((INFERENCE_SERVICE, services), (TRAINED_MODEL, models))
+        if names
+    )
+    first = services[0] if services else f"tm/{models[0]}"
+    return f"Waiting for {awaited} to be Ready. `salver why {first}` gives the cause."
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more

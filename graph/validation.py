@@ -47,11 +47,11 @@ def validate_graph(graph: InferenceGraph, stored: InferenceGraph | None = None) 
 
 
 def missing_services(graph: InferenceGraph, known: Collection[str]) -> list[Problem]:
-    """Warnings for the steps that name a service which is not among the `known`."""
+    """Warnings for the steps that name a service or model which is not among the `known`."""
     return [
         Problem(
             f"{path}.serviceName",
-            f"there is no InferenceService {step.service_name}",
+            f"there is no InferenceService or TrainedModel {step.service_name}",
             _suggest(step.service_name, known) or "the graph will wait for it",
             warning=True,
         )

@@ -55,7 +55,7 @@ spec:
                         properties:
                           name: {description: 'The step''s name, unique in its node. In an Ensemble it is the key of the step''s answer.', type: string}
                           nodeName: {description: Another node of this graph., type: string}
-                          serviceName: {description: An InferenceService in the graph's namespace., type: string}
+                          serviceName: {description: 'An InferenceService in the graph''s namespace or, if there is none of that name, a TrainedModel.', type: string}
                           serviceUrl: {description: Any URL that takes a POST., type: string}
                           data: {description: 'In a Sequence, what to send: `$request` (the default), `$response`, or a path such as `$response.predictions`.', type: string}
                           mapPredictionsToInstances: {description: 'In a Sequence, whether to send `{"predictions": [...]}` on as `{"instances": [...]}`.', type: boolean}

@@ -26,7 +26,7 @@ def children(kube):
 
 def test_a_graph_waits_for_its_service_and_then_gets_a_router_and_a_route(manager, kube, namespace):
     kube.create(graph(node("Sequence", {"serviceName": "iris"})))
-    assert "InferenceService iris" in wait_until(kube, "False", "ServiceNotFound")["message"]
+    assert "iris to be created" in wait_until(kube, "False", "ServiceNotFound")["message"]
 
     kube.create(sklearn_service("iris"))
     wait_until(kube, "Unknown", "ServiceNotReady")

@@ -217,7 +217,9 @@ def test_a_missing_service_is_named_and_leaves_the_router_running():
 
     assert (planned.children, planned.kept) == ([], {(DEPLOYMENT, "chain")})
     assert conditions(planned)["Ready"] == ("False", "ServiceNotFound")
-    assert planned.failures == ["Waiting for InferenceService iris to be created in this namespace."]
+    assert planned.failures == [
+        "Waiting for iris to be created in this namespace, as an InferenceService or TrainedModel."
+    ]
 
 
 def test_a_service_that_has_an_address_is_called_even_while_it_is_not_ready():

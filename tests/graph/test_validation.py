@@ -137,5 +137,5 @@ def test_missing_services_are_named():
     parsed = InferenceGraph.parse(graph(node("Sequence", {"serviceName": "irsi"}, {"serviceName": "iris"})))
 
     assert [str(problem) for problem in missing_services(parsed, {"iris"})] == [
-        f"{ROOT_STEP}.serviceName: there is no InferenceService irsi; did you mean iris?"
+        f"{ROOT_STEP}.serviceName: there is no InferenceService or TrainedModel irsi; did you mean iris?"
     ]
