@@ -98,8 +98,8 @@ class Proposal:
         scopes = set()
         for kind, key in self._proposed:
             is_for_all = not kind.namespaced or is_config_map(self._proposed[kind, key])
-            readers = [reader for reader in PARENTS if reader != kind]
-            if kind not in (INFERENCE_GRAPH, TRAINED_MODEL):
+            readers = [INFERENCE_GRAPH] if kind == TRAINED_MODEL else [reader for reader in PARENTS if reader != kind]
+            if kind != INFERENCE_GRAPH:
                 scopes |= {(reader, "" if is_for_all else key.namespace) for reader in readers}
         for kind, namespace in sorted(scopes, key=str):
             stored = await self._snapshot.list(kind, namespace)

@@ -9,7 +9,7 @@ from salver.preview.offline import Admitted, OfflineCluster
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.api.problems import MAX_PROBLEMS, Problem, nearest
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME, SERVING_RUNTIME, ServingRuntime
-from serving.kube.objects import key_of
+from serving.kube.objects import AnyKind, key_of
 from serving.plan.rendered import render_workloads
 from serving.trained_model.api import TRAINED_MODEL, TrainedModel
 from serving.view import View
@@ -21,7 +21,8 @@ def check_references(cluster: OfflineCluster) -> Iterator[Finding]:
         if admitted.kind == INFERENCE_SERVICE:
             problems = list(_check_service(admitted, view))
         elif admitted.kind == INFERENCE_GRAPH:
-            problems = missing_services(InferenceGraph.parse(admitted.object), _service_names(admitted, cluster))
+            known = _names(INFERENCE_SERVICE, admitted, cluster) | _names(TRAINED_MODEL, admitted, cluster)
+            problems = missing_services(InferenceGraph.parse(admitted.object), known)
         elif admitted.kind == TRAINED_MODEL:
             problems = list(_check_parent(admitted, cluster))
         else:
@@ -29,11 +30,11 @@ def check_references(cluster: OfflineCluster) -> Iterator[Finding]:
         yield from (Finding.of(admitted.document, problem.as_warning()) for problem in problems[:MAX_PROBLEMS])
 
 
-def _service_names(admitted: Admitted, cluster: OfflineCluster) -> set[str]:
-    """A service that was refused counts: it has a finding of its own."""
-    namespace = key_of(admitted.object).namespace
-    refused = {key.name for kind, key in cluster.refused if kind == INFERENCE_SERVICE and key.namespace == namespace}
-    return refused.union(cluster.named(INFERENCE_SERVICE, namespace))
+def _names(kind: AnyKind, beside: Admitted, cluster: OfflineCluster) -> set[str]:
+    """One that was refused counts: it has a finding of its own."""
+    namespace = key_of(beside.object).namespace
+    refused = {key.name for each, key in cluster.refused if each == kind and key.namespace == namespace}
+    return refused.union(cluster.named(kind, namespace))
 
 
 def _check_parent(admitted: Admitted, cluster: OfflineCluster) -> Iterator[Problem]:
@@ -44,7 +45,7 @@ def _check_parent(admitted: Admitted, cluster: OfflineCluster) -> Iterator[Probl
             yield Problem(
                 "spec.inferenceService", f"{name} serves a model of its own", "remove that service's storageUri"
             )
-    elif name not in (known := _service_names(admitted, cluster)):
+    elif name not in (known := _names(INFERENCE_SERVICE, admitted, cluster)):
         fix = f"did you mean {match}?" if (match := nearest(name, known)) else "without one, the model is deleted"
         yield Problem("spec.inferenceService", f"there is no InferenceService {name}", fix)
 

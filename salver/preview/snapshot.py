@@ -14,6 +14,7 @@ from serving.kube.fetching import Fetched
 from serving.kube.kinds import CONFIG_MAP, POD
 from serving.kube.objects import AnyKind, Key, Kind, Manifest, Reference, T, key_of
 from serving.kube.store import Indexer
+from serving.trained_model.api import TRAINED_MODEL
 from serving.view import ClusterInfo, StaticView, View
 
 
@@ -100,7 +101,7 @@ class LiveView(View):
 
     def lookup(self, kind: Kind[T], index: str, value: str) -> Sequence[T]:
         namespace, _, name = value.rpartition("/")
-        if index == "key" and (kind == CONFIG_MAP or namespace not in ("", self._namespace)):
+        if index == "key" and (kind in (CONFIG_MAP, TRAINED_MODEL) or namespace not in ("", self._namespace)):
             live = [cast(T, found)] if (found := self._snapshot.objects[kind, Key(namespace, name)]) else []
         else:
             live = list(self._snapshot.listed(kind, self._namespace).lookup(kind, index, value))

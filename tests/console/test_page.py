@@ -109,6 +109,18 @@ def test_a_graph_is_drawn_even_with_a_cycle_and_a_missing_node(console, page, pu
     expect(page.locator("h1")).to_have_text("drawn")
 
 
+def test_a_step_that_names_a_model_leads_to_it(console, page, put):
+    source = {"storageUri": "s3://b/m", "framework": "onnx", "memory": "1Mi"}
+    head = {"apiVersion": "serving.kserve.io/v1alpha1", "kind": "TrainedModel", "metadata": {"name": "stepped"}}
+    put(head | {"spec": {"inferenceService": "herd", "model": source}})
+    put(graph(node("Sequence", {"serviceName": "stepped"}), name="modelled"))
+    page.goto(f"{console}#InferenceGraph/default/modelled")
+
+    expect(page.locator(".step .note")).to_have_text(["onnx · in herd"])
+    page.locator("a.step").click()
+    expect(page.locator(".heading p")).to_have_text("TrainedModel in default")
+
+
 def test_users_text_stays_text(console, page, put, echo):
     service = sklearn_service("hostile")
     service["spec"]["predictor"]["model"]["modelFormat"]["name"] = MARKUP

@@ -51,7 +51,12 @@ FINDINGS = {
     "no runtime for the format": (IRIS.replace("sklearn", "sklean"), r"7:7: warning: .*did you mean sklearn\?"),
     "an unknown scheme": (IRIS.replace("s3:", "s4:"), "5:3: warning: .*s4"),
     "a model's parent": (f"{MODEL}---\n{IRIS}", r"5:3: warning: .*no InferenceService irs; did you mean iris\?"),
-    "a graph's step": (f"{GRAPH}---\n{IRIS}", "10:9: warning: .*no InferenceService iriss"),
+    "a graph's step": (f"{GRAPH}---\n{IRIS}", "10:9: warning: .*no InferenceService or TrainedModel iriss"),
+    "a graph's step that is nearly a model": (
+        f"{GRAPH}---\n{IRIS.replace('storageUri: s3://models/iris', '')}---\n"
+        + MODEL.replace("irs", "iris").replace("name: m", "name: irisss"),
+        r"10:9: warning: .*TrainedModel iriss; did you mean irisss\?",
+    ),
     "the same object twice": (f"{IRIS}---\n{IRIS}", "10:1: warning: .*replaces the one at <stdin>:1:1"),
     "a syntax error": (IRIS + "   timeout: 1\n", "9:4: error: invalid YAML"),
 }

@@ -24,12 +24,14 @@ export class Detail {
   }
 
   update(entry, byId) {
-    const service = (name) => byId.get(idOf({ kind: SERVICE, namespace: entry.namespace, name }));
+    const named = (kind, name) => byId.get(idOf({ kind, namespace: entry.namespace, name }));
+    const service = (name) => named(SERVICE, name);
+    const target = (name) => service(name) ?? named(MODEL, name);
     const models = [...byId.values()].filter(
       (each) => entry.kind === SERVICE && each.namespace === entry.namespace && each.parent === entry.name,
     );
     this.#show("heading", heading(entry));
-    this.#show("graph", entry.kind === GRAPH && card("Graph", graphPicture(entry.nodes, service)));
+    this.#show("graph", entry.kind === GRAPH && card("Graph", graphPicture(entry.nodes, target)));
     this.#show("traffic", entry.kind === SERVICE && entry.url && trafficCard(entry.traffic));
     this.#show("models", entry.kind === SERVICE && entry.memory && modelsCard(entry.memory, models));
     // A parent answers only for its models.
@@ -37,7 +39,7 @@ export class Detail {
     this.#trial.askForKey(Boolean((entry.kind === MODEL ? service(entry.parent) : entry)?.needsKey));
 
     const steps = Object.values(entry.nodes ?? {}).flatMap((node) => node.steps.map((step) => step.serviceName));
-    const versions = [entry, ...[entry.parent, ...steps].map(service)].map((each) => each?.version).join();
+    const versions = [entry, service(entry.parent), ...steps.map(target)].map((each) => each?.version).join();
     if (versions !== this.#versions) {
       this.#versions = versions;
       this.#explain(entry);

@@ -15,7 +15,7 @@ const MONO = "11px ui-monospace, Menlo, Consolas, monospace";
 
 const ruler = document.createElement("canvas").getContext("2d");
 
-export function graphPicture(nodes, findService) {
+export function graphPicture(nodes, findTarget) {
   const drawn = new Set();
 
   // A node is spelt out once and only named after that, which also ends a cycle.
@@ -25,7 +25,7 @@ export function graphPicture(nodes, findService) {
     drawn.add(name);
     const { routerType, steps } = nodes[name];
     const pieces = steps.map((step) => {
-      const target = step.nodeName ? nodePiece(step.nodeName, depth + 1) : callPiece(step, findService);
+      const target = step.nodeName ? nodePiece(step.nodeName, depth + 1) : callPiece(step, findTarget);
       return [labelOf(step, routerType), target];
     });
     const inner = routerType === "Sequence" ? inRow(pieces.map((each) => labelled(...each))) : inBranches(pieces);
@@ -46,13 +46,13 @@ function labelOf(step, routerType) {
   return [step.condition && `if ${step.condition}`, step.data?.startsWith("$response") && step.data].filter(Boolean).join(", ");
 }
 
-function callPiece(step, findService) {
+function callPiece(step, findTarget) {
   const target = step.serviceName || step.serviceUrl.replace(/^https?:\/\//, "");
-  const service = step.serviceName && findService(step.serviceName);
-  const kind = step.serviceName ? (service?.format ?? "not found") : "URL";
-  const notes = [step.name !== target && step.name, kind, step.dependency === "Hard" && "hard"];
-  const state = step.serviceName ? (service?.state ?? "broken") : "external";
-  return box(target, notes.filter(Boolean).join(" · "), state, service && linkTo(service));
+  const found = step.serviceName && findTarget(step.serviceName);
+  const kind = step.serviceName ? (found?.format ?? "not found") : "URL";
+  const notes = [step.name !== target && step.name, kind, found?.parent && `in ${found.parent}`, step.dependency === "Hard" && "hard"];
+  const state = step.serviceName ? (found?.state ?? "broken") : "external";
+  return box(target, notes.filter(Boolean).join(" · "), state, found && linkTo(found));
 }
 
 function box(title, note, state, href) {
