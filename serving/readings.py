@@ -38,6 +38,8 @@ class Reading:
     """Of the key with which the manager asks an activator for its queue."""
     unread: tuple[str, ...] = ()
     """The Ready pods whose counts cannot be read."""
+    lacks_room: bool = False
+    """A pod has lately refused a model, since those in use fill its memory."""
     history: Mapping[str, Sequence[Snapshot]] = field(default_factory=dict, compare=False)
     """By Deployment, oldest first. It is kept while a component of the service has more than one."""
 

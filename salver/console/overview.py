@@ -8,16 +8,25 @@ from graph.api import InferenceGraph
 from serving.api.access import access_mode
 from serving.api.conditions import Condition
 from serving.api.inference_service import InferenceService, is_stopped
+from serving.api.model_loading import loads_on_demand
 from serving.api.status import InferenceServiceStatus, ServingObject
 from serving.diagnosis.pods import DOWNLOADING
 from serving.integrations.access import NOT_ENFORCED_YET
 from serving.kube.objects import Key, Manifest, annotations_of, key_of, labels_of
 from serving.redaction import redact
+from serving.trained_model.allocation import memory_limit
 from serving.trained_model.api import ALLOCATED_LABEL
-from serving.trained_model.model_config import memory_limit
 
 # Ready is False while these last, and yet nothing is wrong.
-_IN_PROGRESS = (DOWNLOADING, "Starting", "Loading", "MinimumReplicasUnavailable", "SchedulingGated", NOT_ENFORCED_YET)
+_IN_PROGRESS = (
+    DOWNLOADING,
+    "Starting",
+    "Loading",
+    "Checking",
+    "MinimumReplicasUnavailable",
+    "SchedulingGated",
+    NOT_ENFORCED_YET,
+)
 
 
 def overview(
@@ -81,7 +90,8 @@ def _state(resource: ServingObject) -> str:
 def _service(manifest: ServingObject, models: Sequence[Manifest]) -> Manifest:
     service = InferenceService.parse(manifest)
     predictor = service.spec.predictor
-    memory = {"limit": int(memory_limit(predictor)), "used": sum(each["memory"] for each in models if each["placed"])}
+    limit = None if loads_on_demand(manifest) else memory_limit(predictor)
+    memory = {"limit": limit, "used": sum(each["memory"] for each in models if each["placed"])}
     return _entry(
         manifest,
         format=predictor.model.model_format.name if predictor.model else "custom",

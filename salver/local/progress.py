@@ -30,7 +30,12 @@ class State(Enum):
     FAILED = "failed"
 
 
-_MODEL_WAITS = {"Loading": State.WORKING, "Asking": State.IDLE, "InferenceServiceNotReady": State.IDLE}
+_MODEL_WAITS = {
+    "Loading": State.WORKING,
+    "Checking": State.WORKING,
+    "Asking": State.IDLE,
+    "InferenceServiceNotReady": State.IDLE,
+}
 
 
 class Progress(NamedTuple):

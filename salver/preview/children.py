@@ -15,7 +15,7 @@ from serving.plan.pod import mutate_pod
 from serving.render.errors import SpecError
 from serving.render.injection.inputs import Inputs
 from serving.trained_model.api import TRAINED_MODEL
-from serving.trained_model.model_config import render_model_config
+from serving.trained_model.model_config import render_model_configs
 from serving.view import View
 
 # A probe's fields in the order in which the API server writes them, with their defaults.
@@ -89,4 +89,4 @@ def _model_config(parent: ServingObject, view: View) -> Iterator[ConfigMap]:
     namespace, name = key_of(parent)
     if INFERENCE_SERVICE.describes(parent) and InferenceService.parse(parent).spec.predictor.is_multi_model:
         models = view.in_namespace(TRAINED_MODEL, namespace)
-        yield render_model_config(parent, [model for model in models if model["spec"]["inferenceService"] == name])
+        yield from render_model_configs(parent, [each for each in models if each["spec"]["inferenceService"] == name])

@@ -29,12 +29,14 @@ _TIMEOUTS = (499, 504)
 
 
 class AccessControl:
-    def __init__(self, options: AccessOptions) -> None:
+    def __init__(self, options: AccessOptions, *, limits_concurrency: bool = True) -> None:
+        """Where a request may be served by another pod, it takes its place at `concurrency` there."""
         self.checks_keys = bool(options.keys_dir)
         self.counter, self.rate_limit = Counter(), RateLimit()
         self.token = b""
         self.fingerprint = keys.fingerprint({})
-        self._concurrency = Concurrency()
+        self.concurrency = Concurrency()
+        self._concurrency = self.concurrency if limits_concurrency else Concurrency()
         self._callers: dict[bytes, str] = {}
         self._components: dict[bytes, str] = {}
         self._hidden = (keys.COMPONENT_HEADER, b"authorization") if self.checks_keys else (keys.COMPONENT_HEADER,)
@@ -121,7 +123,7 @@ class AccessControl:
             log.error("Keeping the limits as they are, since %s cannot be read: %s", SETTINGS_FILE, error)
         else:
             self.rate_limit.set_rate(settings.rate)
-            self._concurrency.set_limit(settings.concurrency)
+            self.concurrency.set_limit(settings.concurrency)
 
 
 def _outcome(status: int | None) -> Outcome:

@@ -1,8 +1,9 @@
 """The counts as Prometheus scrapes them."""
 
+from collections.abc import Iterable
 from itertools import accumulate
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from serving.access.reports import OUTCOMES, Counts
 from serving.http.exposition import page_of
@@ -12,7 +13,7 @@ from serving.http.meter import BOUNDS
 _LABELS = ("model", "caller")
 
 
-def counts_page(counts: Counts) -> Response:
+def counts_page(counts: Counts, further: Iterable[Metric] = ()) -> Response:
     requests = CounterMetricFamily("salver_requests", "Requests, by outcome.", labels=(*_LABELS, "outcome"))
     durations = HistogramMetricFamily(
         "salver_request_duration_seconds", "The time to the answer, or to the start of a stream.", labels=_LABELS
@@ -25,4 +26,4 @@ def counts_page(counts: Counts) -> Response:
         buckets = zip(map(str, (*BOUNDS, "+Inf")), accumulate(tally.buckets), strict=True)
         durations.add_metric(labels, list(buckets), tally.seconds)
         in_flight.add_metric(labels, series.in_flight)
-    return page_of([requests, durations, in_flight])
+    return page_of([requests, durations, in_flight, *further])

@@ -15,6 +15,8 @@ POD_SETTINGS = "salver.dev/pod-settings"
 REPORT_PORT = 9480
 PREDICTOR_PORT = 9481
 """On loopback. A transformer or an explainer calls its predictor through this."""
+SIBLING_PORT = 9482
+"""Pods that load models on demand pass requests to each other on this."""
 
 ENTRANCES: dict[Mode, range] = {"counts": range(9500, 9516), "keys": range(9520, 9536)}
 """The ports that a Service leads to, one for each of the server's.

@@ -16,10 +16,11 @@ from serving.http.messages import Request, Response
 _LARGEST_INQUIRY = 2 * 2**20
 
 
-async def report_page(control: AccessControl, request: Request) -> Response:
+async def report_page(control: AccessControl, request: Request, *, lacks_room: bool = False) -> Response:
     path = request.path.decode("latin-1")
     if path == REPORT_PATH:
-        return _report(control, await request.read(_LARGEST_INQUIRY), first(request.headers, SIGNATURE_HEADER) or b"")
+        signature = first(request.headers, SIGNATURE_HEADER) or b""
+        return _report(control, await request.read(_LARGEST_INQUIRY), signature, lacks_room)
     if path == COUNTS_PATH:
         return Response(200, JSON, msgspec.json.encode(control.counter.counts()))
     if path == METRICS_PATH:
@@ -30,7 +31,7 @@ async def report_page(control: AccessControl, request: Request) -> Response:
     raise HttpError(404, f"this port serves {METRICS_PATH} and {COUNTS_PATH}")
 
 
-def _report(control: AccessControl, body: bytes, signature: bytes) -> Response:
+def _report(control: AccessControl, body: bytes, signature: bytes, lacks_room: bool) -> Response:
     """Each side signs, since the other's address may since have gone to somebody else's pod."""
     token, counter, rate_limit = control.token, control.counter, control.rate_limit
     if not (token and hmac.compare_digest(signature, sign(token, b"inquiry", body))):
@@ -47,6 +48,7 @@ def _report(control: AccessControl, body: bytes, signature: bytes) -> Response:
         rate_limit.usage(),
         control.fingerprint,
         counter.unanswered_seconds,
+        lacks_room,
     )
     answer = msgspec.json.encode(report)
     return Response(200, [*JSON, (SIGNATURE_HEADER, sign(token, b"report", signature, answer))], answer)

@@ -91,6 +91,8 @@ class Report(Struct):
     """Their fingerprint."""
     unanswered_seconds: float = 0
     """How long the requests that have no answer yet have waited, added up."""
+    lacks_room: bool = False
+    """It has lately refused a request, since the models in use do not fit in its memory."""
 
 
 class Grant(Struct, array_like=True):

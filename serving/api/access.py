@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from serving.access.layout import Mode
 from serving.access.reports import Rate
+from serving.api.model_loading import loads_on_demand
 from serving.api.own_annotations import AnnotationSettings, setting, switch
 from serving.kube.objects import AnyObject, annotations_of
 
@@ -51,7 +52,12 @@ def access_mode(owner: AnyObject) -> Mode | None:
     annotations = annotations_of(owner)
     if AUTH_SECRET in annotations:
         return "keys"
-    if RATE_LIMIT in annotations or AUTOSCALER in annotations or annotations.get(METRICS) == "true":
+    if (
+        RATE_LIMIT in annotations
+        or AUTOSCALER in annotations
+        or annotations.get(METRICS) == "true"
+        or loads_on_demand(owner)
+    ):
         return "counts"
     parts = (part for part in (owner.get("spec") or {}).values() if isinstance(part, dict))
     return "counts" if any(AUTOSCALER in (part.get("annotations") or ()) for part in parts) else None

@@ -55,12 +55,16 @@ async def read_message(request: Request, limit: int) -> bytes:
         body = await request.read(limit + _MESSAGE_HEAD.size)
     except BodyTooLarge:
         raise BodyTooLarge(limit) from None
+    return await message_in(body, first(request.headers, b"grpc-encoding"), request.share, limit)
+
+
+async def message_in(body: bytes, coding: bytes | None, share: Share, limit: int) -> bytes:
     if len(body) < _MESSAGE_HEAD.size or _MESSAGE_HEAD.unpack_from(body)[1] != len(body) - _MESSAGE_HEAD.size:
         raise HttpError(400, "the call must have exactly one message")
     message = body[_MESSAGE_HEAD.size :]
     if not body[0]:
         return message
-    return await decode(message, [first(request.headers, b"grpc-encoding") or b"identity"], request.share, limit)
+    return await decode(message, [coding or b"identity"], share, limit)
 
 
 def status_reader(response: Response) -> Callable[[], int | None]:

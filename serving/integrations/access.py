@@ -57,7 +57,8 @@ class Access(Integration):
             # Workers join their head as it starts, so they restart when it does.
             annotations = unit.workers["spec"]["template"]["metadata"].setdefault("annotations", {})
             annotations.pop(_HEAD_ACCESS, None)
-            annotations |= {_HEAD_ACCESS: mode} if mode else {}
+            secret = annotations_of(template).get(AUTH_SECRET)
+            annotations |= {_HEAD_ACCESS: keys_label(secret)[KEYS] if secret else mode} if mode else {}
         pods = [pod for pod in unit.pods if is_live(pod) and labels_of(pod).get("app") == unit.workload.app]
         _lead_to_pods(unit, mode, pods)
         if not mode:
@@ -121,8 +122,9 @@ def _explain_failure(unit: Unit, pods: list[TrimmedPod], view: View) -> None:
     exits = (each.last_exit.get("exitCode") for pod in pods for each in observed_containers(pod) if each.name == name)
     if _UNKNOWN_FLAG in exits:
         cause = (
-            f"The {program} refuses its flags, as one from KServe or an older Salver does. Keys, limits and counts "
-            f"need this release's: set {program}.image in inferenceservice-config, and delete the pod."
+            f"The {program} refuses its flags, as one from KServe or an older Salver does. Keys, limits, counts and "
+            f"loading on demand need this release's: set {program}.image in inferenceservice-config, and delete "
+            "the pod."
         )
         unit.readiness = replace(unit.readiness, message=f"{cause} {unit.readiness.message}")
 

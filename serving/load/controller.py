@@ -197,6 +197,7 @@ class _Reconciler:
             token_fault=state.token.fault,
             report_digest=digest(activator_key(token)).decode() if token else "",
             unread=reader.unread,
+            lacks_room=reader.lacks_room,
             history=reader.history,
         )
         self._readings.publish(owner, reading)

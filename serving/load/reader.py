@@ -46,13 +46,14 @@ class Subject:
 
 
 class Reader:
-    """`changed` is called when a pod's keys, or whether it can be read, are not what they were."""
+    """`changed` is called when a pod's keys, its room, or whether it can be read, are not what they were."""
 
     def __init__(
         self, subject: Subject, inquiries: Inquiries, make_scaler: Callable[[], Scaler], changed: Callable[[], None]
     ) -> None:
         self.subject = subject
         self.unread: tuple[str, ...] = ()
+        self.lacks_room = False
         self.fingerprints: dict[str, str] = {}
         """Of the keys that each pod has, by its name."""
         self.history: dict[str, list[Snapshot]] = {}
@@ -107,8 +108,9 @@ class Reader:
         named = {key_of(pod).name: self._counts[_uid(pod)] for pod in serving}
         unread = tuple(sorted(name for name, counts in named.items() if counts.is_unread))
         fingerprints = {name: counts.last.keys for name, counts in named.items() if counts.last}
-        if (unread, fingerprints) != (self.unread, self.fingerprints):
-            self.unread, self.fingerprints = unread, fingerprints
+        lacks_room = any(counts.last.lacks_room for counts in named.values() if counts.last)
+        if (unread, fingerprints, lacks_room) != (self.unread, self.fingerprints, self.lacks_room):
+            self.unread, self.fingerprints, self.lacks_room = unread, fingerprints, lacks_room
             self._changed()
 
     def _extend_history(self, pods: Sequence[TrimmedPod], changes: Mapping[str, Change]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from serving.access.layout import ENTRANCES, KEYS, REPORT_PORT, keys_label
 from serving.api.access import AUTH_SECRET, access_mode
 from serving.api.conditions import Condition
+from serving.api.model_loading import MODEL_LOADING, loads_on_demand
 from serving.api.status import ServingObject
 from serving.integrations.access import KEYS_ENFORCED, NO_POD
 from serving.integrations.knative import KNATIVE_SERVICE
@@ -18,6 +19,7 @@ from serving.scale_to_zero.records import Activation
 from serving.view import View
 
 COUNTS_READ = "CountsRead"
+WORKING_SET_FITS = "WorkingSetFits"
 GRANTED_GRAPHS = "salver.dev/granted-graphs"
 """In `status.annotations`, where a graph's plan finds it."""
 
@@ -28,10 +30,12 @@ def access_conditions(owner: ServingObject, view: View) -> list[Condition]:
     """Until a new leader has looked, the stored ones stand."""
     if not (mode := access_mode(owner)):
         return []
-    types = (COUNTS_READ, KEYS_ENFORCED) if mode == "keys" else (COUNTS_READ,)
+    has_keys, on_demand = mode == "keys", loads_on_demand(owner)
+    types = (COUNTS_READ, *[KEYS_ENFORCED] * has_keys, *[WORKING_SET_FITS] * on_demand)
     if (reading := view.reading(owner)) is None:
         return [Condition.of(owner, type_) if condition_of(owner, type_) else _pending(type_) for type_ in types]
-    return [_counts(reading), *([_keys(annotations_of(owner)[AUTH_SECRET], reading)] if mode == "keys" else ())]
+    keys = [_keys(annotations_of(owner)[AUTH_SECRET], reading)] if has_keys else []
+    return [_counts(reading), *keys, *([_working_set(reading)] if on_demand else ())]
 
 
 def report_grants(owner: ServingObject, view: View) -> dict[str, str]:
@@ -55,7 +59,8 @@ def close_unchecked(owner: ServingObject, view: View, plan: Plan) -> None:
     planned = {key_of(child).name: child for child in plan.children if SERVICE.describes(child)}
     for service in view.children(SERVICE, owner):
         selector = service["spec"].get("selector")
-        if selector and selector.get(KEYS) not in wanted and ROLE_LABEL not in labels_of(service):
+        is_for_callers = labels_of(service).keys().isdisjoint((ROLE_LABEL, MODEL_LOADING))
+        if selector and selector.get(KEYS) not in wanted and is_for_callers:
             plan.urgent.append(planned.get(key_of(service).name) or _closed(service))
 
     # Knative serves a revision until the next is Ready, and can be made to serve it again.
@@ -92,6 +97,16 @@ def _keys(secret: str, reading: Reading) -> Condition:
     if reading.key_fault:
         return Condition(KEYS_ENFORCED, "False", *reading.key_fault)
     return Condition(KEYS_ENFORCED, "True", "Enforced", f"A request needs a key from Secret {secret}.")
+
+
+def _working_set(reading: Reading) -> Condition:
+    if not reading.lacks_room:
+        return Condition(WORKING_SET_FITS, "True", "Fits")
+    message = (
+        "The models in use do not fit in the pods' memory, so requests for others got 503 in the last minute. "
+        "Add replicas, or raise the predictor's resources.limits.memory."
+    )
+    return Condition(WORKING_SET_FITS, "False", "NoRoom", message)
 
 
 def _counts(reading: Reading) -> Condition:

@@ -13,6 +13,7 @@ from serving.integrations.istio_sidecar import IstioSidecar
 from serving.integrations.keda import Keda
 from serving.integrations.knative import KNATIVE
 from serving.integrations.kueue import Kueue
+from serving.integrations.on_demand import OnDemand
 from serving.integrations.opentelemetry import OpenTelemetry
 from serving.integrations.provisioning import ProvisioningRequests
 from serving.integrations.volcano import Volcano
@@ -27,6 +28,7 @@ _ROUTERS: dict[str, Router[Any]] = {router.name: router for router in (_ISTIO, _
 
 INTEGRATIONS: tuple[Integration, ...] = (
     Access(),
+    OnDemand(),
     *_ROUTERS.values(),
     IstioSidecar(),
     KNATIVE,

@@ -14,6 +14,15 @@ class State(enum.StrEnum):
     LOADED = "Loaded"
     DOWNLOAD_FAILED = "DownloadFailed"
     LOAD_FAILED = "LoadFailed"
+    NO_ROOM = "NoRoom"
+    CRASHED_SERVER = "CrashedServer"
+    LISTED = "Listed"
+    """On demand: another pod is to check it, and this one holds no older version."""
+    NOT_KEPT = "NotKept"
+    """On demand: it is served, but its `min-copies` cannot be kept here."""
+
+
+FAILURES = (State.CRASHED_SERVER, State.DOWNLOAD_FAILED, State.LOAD_FAILED, State.NO_ROOM)
 
 
 class ModelReport(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -21,10 +30,13 @@ class ModelReport(msgspec.Struct, frozen=True, omit_defaults=True):
     """Of the listed version, which is the one that `state` describes."""
     state: State
     message: str = ""
+    measured: int = 0
 
 
-class AgentReport(msgspec.Struct, frozen=True, rename="camel"):
+class AgentReport(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     revision: str
     list_digest: str
-    """Of the `models.json` that the agent last read, which shows whether the kubelet has refreshed the mount."""
+    """Of the list that the agent last read, which shows whether the kubelet has refreshed the mount."""
     models: dict[str, ModelReport]
+    """On demand, only those that are not checked yet or are in trouble, so that loads and evictions are no news."""
+    memory_limit: int = 0

@@ -22,7 +22,7 @@ from serving.kube.rates import doubling
 from serving.kube.shapes import TrimmedPod
 from serving.render.service import AGENT_PORT
 from serving.trained_model.agent_report import LONGEST_WAIT, REPORT_PATH, AgentReport
-from serving.trained_model.status import NoReport, Replica
+from serving.trained_model.findings import NoReport, Replica
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +30,9 @@ MODELS_CHANGED = "salver.dev/models-changed"
 
 # KServe's agent takes this for a network probe, so it neither logs the question nor passes it to the model server.
 _HEADERS = ((b"k-network-probe", b"probe"), (b"k-network-hash", b"salver"))
-_LARGEST_REPORT = 8 * 2**20
+_LARGEST_REPORT = 32 * 2**20
 _ANSWER_SECONDS = 5.0
-_PAUSE_SECONDS = 0.2
+_PAUSE_SECONDS, _PAUSE_SECONDS_A_MODEL = 0.2, 0.0002
 # An agent that restarts is back within seconds, which is not worth two status writes for each of its models.
 _TRUSTED_SECONDS = 20.0
 _FIRST_REPEAT_SECONDS = 0.6
@@ -124,7 +124,7 @@ class Agents:
         while True:
             answer = await self._ask(origin, watch.answer.revision if isinstance(watch.answer, AgentReport) else "")
             if isinstance(answer, AgentReport):
-                failures, pause = 0, _PAUSE_SECONDS
+                failures, pause = 0, _PAUSE_SECONDS + _PAUSE_SECONDS_A_MODEL * len(answer.models)
             else:
                 failing_since = failing_since if failures else time.monotonic()
                 failures, pause = failures + 1, doubling(failures, _PAUSE_SECONDS, 5 if answer is _UNREACHABLE else 60)

@@ -17,7 +17,6 @@ class CachedModel(Struct):
     """The bytes of memory that it counts for."""
     hits: int
     misses: int
-    """Both are since its files came to this pod."""
     load_seconds: float
     """Of its latest load, with the download if there was one."""
     idle_seconds: float

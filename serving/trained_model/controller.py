@@ -7,14 +7,17 @@ import asyncio
 import time
 from collections.abc import Awaitable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from configmap.modes import DeploymentMode
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.api.labels import SERVICE_LABEL
+from serving.api.model_loading import MODEL_LOADING, loads_on_demand
 from serving.api.status import ServingObject, Status
 from serving.context import Context
 from serving.controllers.cached_view import watch_pods
+from serving.diagnosis.pods import is_live
 from serving.kube.controller import Controller
 from serving.kube.errors import ApiError, Conflict, KubeError, NotFound, NotOwned
 from serving.kube.kinds import CONFIG_MAP
@@ -22,7 +25,6 @@ from serving.kube.objects import (
     Key,
     annotations_of,
     controller_of,
-    is_controlled_by,
     is_ready,
     is_terminating,
     key_of,
@@ -32,16 +34,10 @@ from serving.kube.shapes import ConfigMap, TrimmedPod
 from serving.render.injection.inputs import INTERNAL
 from serving.render.model_config_name import model_config_name, service_name_of
 from serving.trained_model.agents import Agents
+from serving.trained_model.allocation import Policy, allocate, memory_limit
 from serving.trained_model.api import FINALIZER, TRAINED_MODEL
-from serving.trained_model.model_config import (
-    MODEL_CONFIG_LABEL,
-    Allocation,
-    allocate,
-    list_text,
-    listed_in,
-    update_model_config,
-)
-from serving.trained_model.model_list import digest_of
+from serving.trained_model.config_writer import ConfigWriter
+from serving.trained_model.model_config import MODEL_CONFIG_LABEL, digest_of_configs, stored_list, update_model_configs
 from serving.trained_model.status import Parent, without_parent
 
 _COMPONENT = "v1beta1Controllers"
@@ -52,6 +48,7 @@ _ORPHAN_FINALIZER = "orphan"  # What `--cascade=orphan` adds.
 # The least time between two writes of one ConfigMap, and the longest that a pass spends on its models before it looks
 # for new ones. Together they bound how long a change waits during a burst.
 _PACE_SECONDS = 1.0
+_REST_SECONDS_A_MODEL = 50e-6
 _PARALLEL_WRITES = 8
 # `kubectl apply` may create a model a moment before its service.
 _ORPHAN_GRACE_SECONDS = 1.0
@@ -61,6 +58,20 @@ def setup(context: Context) -> Controller:
     return _Reconciler(context).controller
 
 
+@dataclass
+class _Pace:
+    next_pass: float = 0
+    next_write: float = 0
+    _service_version: str = ""
+    _settled: dict[str, int] = field(default_factory=dict)
+
+    def settled_under(self, service: ServingObject) -> dict[str, int]:
+        """For each model whose status was found right, the hash of all else that the status follows from."""
+        if self._service_version != service["metadata"]["resourceVersion"]:
+            self._service_version, self._settled = service["metadata"]["resourceVersion"], {}
+        return self._settled
+
+
 class _Reconciler:
     def __init__(self, context: Context) -> None:
         self.controller = Controller("trainedmodel", self._reconcile)
@@ -68,10 +79,10 @@ class _Reconciler:
         self._cluster = cluster = context.cluster
         self._services = cluster.watch(INFERENCE_SERVICE)
         self._models = cluster.watch(TRAINED_MODEL)
-        self._configs = cluster.watch(CONFIG_MAP, labels=MODEL_CONFIG_LABEL)
+        self._configs = ConfigWriter(cluster)
         self._pods = watch_pods(cluster, SERVICE_LABEL)
         self._agents = Agents(cluster.client, self.controller.enqueue)
-        self._next_write: dict[Key, float] = {}
+        self._paces: dict[Key, _Pace] = {}
         self._missing_since: dict[Key, float] = {}
 
         self._models.add_index(_BY_PARENT, lambda model: [str(_parent_of(model))])
@@ -79,7 +90,7 @@ class _Reconciler:
         self._services.subscribe(self._on_service)
         self._models.on_availability(lambda: self._enqueue(self._services.keys()))
         self._models.on_change(lambda model: self.controller.enqueue(_parent_of(model)))
-        self._configs.on_change(lambda config: self.controller.enqueue(_owner_of(config)))
+        self._configs.cache.on_change(lambda config: self.controller.enqueue(_owner_of(config)))
         self._pods.on_change(lambda pod: self._enqueue(_served_by(pod)))
 
     def _enqueue(self, keys: Iterable[Key]) -> None:
@@ -99,43 +110,58 @@ class _Reconciler:
         self._missing_since.pop(key, None)
         self._agents.follow(key, self._pods.lookup(_BY_PARENT, str(key)))
 
-        parsed = InferenceService.parse(service)
-        config_key = Key(key.namespace, model_config_name(key.name))
-        config, needs_config = self._configs.get(config_key), self._needs_config(parsed)
-        if not (config or needs_config or models):
+        # A pass takes time for each model, and each of its own writes asks for another.
+        pace = self._paces.setdefault(key, _Pace())
+        if (rest := pace.next_pass - time.monotonic()) > 0:
+            return rest
+        try:
+            return await self._settle(service, models, pace)
+        finally:
+            pace.next_pass = time.monotonic() + _REST_SECONDS_A_MODEL * len(models)
+
+    async def _settle(self, service: ServingObject, models: list[ServingObject], pace: _Pace) -> float | None:
+        key, parsed = key_of(service), InferenceService.parse(service)
+        configs, needs_config = self._configs.cached(key), self._needs_config(parsed)
+        if not (configs[0] or needs_config or models):
             return None
         # One that KServe made lacks our label, and so is not in the cache.
-        config = config or await self._cluster.client.get(CONFIG_MAP, config_key)
-        if config and not self._models.available:
+        names_in_use = () if configs[0] else self._names_in(key.namespace)
+        first = Key(key.namespace, model_config_name(key.name))
+        configs[0] = configs[0] or await self._cluster.client.get(CONFIG_MAP, first)
+        if configs[0] and not self._models.available:
             return None  # The cache is empty because models cannot be read, which is no reason to unload them.
-        allocation = allocate(
-            parsed.spec.predictor,
-            [model for model in models if not is_terminating(model)],
-            config,
-            admitting=needs_config and is_ready(service),
-            names_in_use=() if self._configs.get(config_key) else self._names_in(key.namespace),
-        )
+        stored = stored_list(service, configs, names_in_use)
+        present = [model for model in models if not is_terminating(model)]
+        policy = self._policy(service, parsed, admitting=needs_config and is_ready(service))
+        allocation = allocate(policy, present, stored, self._agents.replicas(key) or ())
 
-        before, refusal = list_text(config), None
-        if (config or needs_config) and (wanted := update_model_config(config, service, allocation)) != config:
-            if (rest := self._next_write.get(key, 0) - time.monotonic()) > 0:
+        before, refusal = digest_of_configs(configs), None
+        if (configs[0] or needs_config) and (wanted := update_model_configs(configs, service, allocation)) != configs:
+            if (rest := pace.next_write - time.monotonic()) > 0:
                 return rest
-            if config and not is_controlled_by(config, service):
-                await self._cluster.check_alive(INFERENCE_SERVICE, service)
+            existed = configs[0] is not None
             try:
-                config = await self._write_config(key, config, wanted)
+                await self._configs.write(service, configs, wanted)
             except Conflict:
                 raise
             except (ApiError, NotOwned) as error:
                 refusal = error
+            pace.next_write = time.monotonic() + _PACE_SECONDS * existed
+            stored = stored_list(service, configs)
 
-        delay = await self._agents.refresh_mounts(
-            key, digest_of(list_text(config)), just_written=list_text(config) != before
-        )
-        finished = await self._update_models(parsed, models, allocation, config, refusal)
+        digest = digest_of_configs(configs)
+        delay = await self._agents.refresh_mounts(key, digest, just_written=digest != before)
+        parent = Parent(parsed, allocation, stored.entries, str(refusal or ""))
+        finished = await self._update_models(parent, models, pace.settled_under(service))
         if refusal:
             raise refusal
         return delay if finished else 0
+
+    def _policy(self, service: ServingObject, parsed: InferenceService, *, admitting: bool) -> Policy:
+        on_demand = loads_on_demand(service)
+        pods = filter(is_live, self._pods.lookup(_BY_PARENT, str(parsed.key)))
+        shares_memory = not on_demand or any(MODEL_LOADING not in labels_of(pod) for pod in pods)
+        return Policy(memory_limit(parsed.spec.predictor), admitting, on_demand, shares_memory)
 
     def _needs_config(self, service: InferenceService) -> bool:
         if not service.spec.predictor.is_multi_model:
@@ -145,29 +171,12 @@ class _Reconciler:
     def _names_in(self, namespace: str) -> set[str]:
         return {model["metadata"]["name"] for model in self._models.list(namespace)}
 
-    async def _write_config(self, key: Key, config: ConfigMap | None, wanted: ConfigMap) -> ConfigMap:
-        if config is None:
-            return self._configs.written(await self._cluster.client.create(CONFIG_MAP, wanted))
-        if (owner := controller_of(config)) and (owner["kind"], owner["name"]) != (INFERENCE_SERVICE.name, key.name):
-            raise NotOwned(config, owner)
-        written = self._configs.written(await self._cluster.client.replace(CONFIG_MAP, wanted))
-        self._next_write[key] = time.monotonic() + _PACE_SECONDS
-        return written
-
-    async def _update_models(
-        self,
-        service: InferenceService,
-        models: list[ServingObject],
-        allocation: Allocation,
-        config: ConfigMap | None,
-        refusal: KubeError | None,
-    ) -> bool:
+    async def _update_models(self, parent: Parent, models: list[ServingObject], settled: dict[str, int]) -> bool:
         """Metadata goes first. In a burst most models have loaded by the time that is done, which saves a write."""
-        deadline = time.monotonic() + _PACE_SECONDS
-        parent = Parent(service, allocation, listed_in(config), str(refusal or ""))
+        deadline = time.monotonic() + _PACE_SECONDS + _REST_SECONDS_A_MODEL * len(models)
         if not await _write_until(deadline, self._metadata_writes(parent, models)):
             return False
-        return await _write_until(deadline, self._status_writes(parent, models))
+        return await _write_until(deadline, self._status_writes(parent, models, settled))
 
     def _metadata_writes(self, parent: Parent, models: list[ServingObject]) -> Iterator[Awaitable[object]]:
         for model in models:
@@ -179,17 +188,29 @@ class _Reconciler:
             if not _has_finalizer(model) or any(labels_of(model).get(name) != labels[name] for name in labels):
                 yield self._claim(model, labels)
 
-    def _status_writes(self, parent: Parent, models: list[ServingObject]) -> Iterator[Awaitable[object]]:
+    def _status_writes(
+        self, parent: Parent, models: list[ServingObject], settled: dict[str, int]
+    ) -> Iterator[Awaitable[object]]:
         # Until every pod has been asked, the stored statuses are the best there is.
         if (replicas := self._agents.replicas(parent.service.key)) is None:
             return
         now = datetime.now(UTC)
+        if len(settled) > 2 * len(models):
+            settled.clear()
         for planned in models:
             model = self._models.get(key_of(planned))
             if model is None or is_terminating(model) or model["spec"] != planned["spec"]:
                 continue
+            name = model["metadata"]["name"]
+            inputs = hash(
+                (model["metadata"]["resourceVersion"], name in parent.stored, parent.verdicts(model, replicas))
+            )
+            if settled.get(name) == inputs:
+                continue
             if (status := parent.status(model, replicas, now)) != model.get("status"):
                 yield self._write_status(model, status)
+            else:
+                settled[name] = inputs
 
     async def _claim(self, model: ServingObject, labels: dict[str, str | None]) -> None:
         finalizers = list(dict.fromkeys([*(model["metadata"].get("finalizers") or ()), FINALIZER]))
@@ -212,7 +233,7 @@ class _Reconciler:
     ) -> float | None:
         """Delete the models of a service that is gone or going, unless it leaves its pods and its ConfigMap behind."""
         self._agents.follow(key, ())
-        self._next_write.pop(key, None)
+        self._paces.pop(key, None)
         deadline = time.monotonic() + _PACE_SECONDS
         going = (self._release(model) for model in models if is_terminating(model) and _has_finalizer(model))
         if not await _write_until(deadline, going):

@@ -1,160 +1,111 @@
-"""A multi-model service's ConfigMap: which of its TrainedModels fit, and the `models.json` that lists them."""
+"""A multi-model service's ConfigMaps, which hold its list of models. Only one that loads on demand has several."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from decimal import Decimal
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import cast
 
-from configmap.quantity import canonical_if_valid, quantity_or_none
-from serving.api.containers import SERVER_CONTAINER, container_named, resources_of
+import msgspec
+
 from serving.api.inference_service import InferenceService
-from serving.api.predictor import Predictor
+from serving.api.model_loading import LoadingSettings, loads_on_demand
 from serving.api.status import ServingObject
 from serving.kube.objects import Metadata, annotations_of, key_of, labels_of, owner_reference
 from serving.kube.shapes import ConfigMap, data_of
-from serving.render.model_config_name import model_config_name
+from serving.render.model_config_name import MOST_PARTS, model_config_name
+from serving.trained_model.allocation import Allocation, Policy, StoredList, allocate, memory_limit
 from serving.trained_model.model_list import (
-    FILE_NAME,
-    ListedModel,
+    PART_FILES,
+    SETTINGS_FILE,
+    Entry,
+    ListSettings,
     ModelListError,
-    entry_size,
     format_model_list,
+    list_digest,
     parse_model_list,
 )
 
 MODEL_CONFIG_LABEL = "salver.dev/model-config"
 """Lets the manager cache these ConfigMaps and no others."""
 _UNMANAGED_ANNOTATION = "salver.dev/unmanaged-models"
-"""Entries that had no TrainedModel when Salver took the ConfigMap over. They stay until one takes their name."""
+_SETTINGS_BYTES = 128
 
-CONFIG_MAP_BYTES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Allocation:
-    listed: dict[str, ListedModel]
-    unmanaged: frozenset[str]
-    memory_limit: Decimal
-    over_memory: frozenset[str]
-    over_size: frozenset[str]
-    """Models whose present version would take the ConfigMap past its limit."""
+Configs = Sequence[ConfigMap | None]
+"""By the number of their part. None is one that does not exist."""
 
 
-def render_model_config(service: ServingObject, models: Iterable[ServingObject] = ()) -> ConfigMap:
-    """The ConfigMap of a new service once it is Ready. `models` are the TrainedModels that name it."""
-    predictor = InferenceService.parse(service).spec.predictor
-    return update_model_config(None, service, allocate(predictor, models, None, admitting=True))
+def render_model_configs(service: ServingObject, models: Iterable[ServingObject] = ()) -> list[ConfigMap]:
+    """The ConfigMaps of a new service once it is Ready. `models` are the TrainedModels that name it."""
+    on_demand, configs = loads_on_demand(service), [None] * MOST_PARTS
+    limit = memory_limit(InferenceService.parse(service).spec.predictor)
+    policy = Policy(limit, on_demand=on_demand, shares_memory=not on_demand)
+    allocation = allocate(policy, models, stored_list(service, configs))
+    return list(filter(None, update_model_configs(configs, service, allocation)))
 
 
-def listed_version(model: ServingObject) -> ListedModel:
-    source = model["spec"]["model"]
-    # The amount is spelt as KServe writes it, or taking over would reload the model.
-    return ListedModel(source["storageUri"], source["framework"], str(canonical_if_valid(source["memory"])))
+def stored_list(service: ServingObject, configs: Configs, names_in_use: Collection[str] = ()) -> StoredList:
+    """`names_in_use` are those of all the namespace's TrainedModels, needed when the ConfigMap is not yet ours."""
+    configs = configs if loads_on_demand(service) else configs[:1]
+    parts = [_entries_in(config, number) for number, config in enumerate(configs)]
+    other_bytes = [_other_bytes(config, number) for number, config in enumerate(configs)]
+    other_bytes[0] += _SETTINGS_BYTES if _settings_data(service, None) else 0
+    if (first := configs[0]) and MODEL_CONFIG_LABEL not in labels_of(first):
+        unmanaged = parts[0].keys() - names_in_use
+    else:
+        unmanaged = parts[0].keys() & annotations_of(first or {"metadata": {}}).get(_UNMANAGED_ANNOTATION, "").split(
+            ","
+        )
+    return StoredList(parts, other_bytes, frozenset(unmanaged))
 
 
-def listed_in(config: ConfigMap | None) -> dict[str, ListedModel]:
-    try:
-        return parse_model_list(list_text(config))
-    except ModelListError:
-        return {}  # Somebody has edited it, and it is about to be rewritten.
+def digest_of_configs(configs: Configs) -> str:
+    return list_digest({name: text.encode() for config in configs for name, text in data_of(config).items()})
 
 
-def list_text(config: ConfigMap | None) -> bytes:
-    return data_of(config).get(FILE_NAME, "").encode()
+def update_model_configs(configs: Configs, service: ServingObject, allocation: Allocation) -> list[ConfigMap | None]:
+    """`configs` as they should be. The first is always there, and another only while it has an entry."""
+    wanted: list[ConfigMap | None] = [None] * len(configs)
+    for number, part in enumerate(allocation.parts):
+        if part or number == 0:
+            data = data_of(configs[number]) | {PART_FILES[number]: format_model_list(part.values()).decode()}
+            if number == 0:
+                data.pop(SETTINGS_FILE, None)
+                data |= _settings_data(service, configs[0])
+            unmanaged = allocation.unmanaged if number == 0 else frozenset()
+            wanted[number] = {**_owned(configs[number], number, service, unmanaged), "data": data}
+    return wanted
 
 
-def allocate(
-    predictor: Predictor,
-    models: Iterable[ServingObject],
-    config: ConfigMap | None,
-    *,
-    admitting: bool,
-    names_in_use: Collection[str] = (),
-) -> Allocation:
-    """Share out the predictor's memory and the ConfigMap's room: to listed models first, then to the oldest.
-
-    A listed model is never dropped for lack of memory, and an unlisted one is added only while `admitting`.
-    `names_in_use` are those of all the namespace's TrainedModels, needed when the ConfigMap is not yet ours.
-    """
-    stored = listed_in(config)
-    versions = {model["metadata"]["name"]: listed_version(model) for model in sorted(models, key=_age)}
-    unmanaged = _unmanaged(config, stored, names_in_use) - versions.keys()
-    # A different amount means a new object under an old name, which has no claim to its place.
-    already_listed = [
-        name for name in versions if name in stored and _bytes(stored[name].memory) == _bytes(versions[name].memory)
-    ]
-    listed = {name: stored[name] for name in (*unmanaged, *already_listed)}
-
-    limit = memory_limit(predictor)
-    free_memory = limit - sum(_bytes(stored[name].memory) for name in unmanaged)
-    free_bytes = CONFIG_MAP_BYTES - _other_bytes(config) - len(format_model_list(listed))
-    over_memory, over_size = set(), set()
-    for name in dict.fromkeys((*already_listed, *versions)):
-        version, present = versions[name], listed.get(name)
-        memory = _bytes(version.memory)
-        if memory > free_memory:
-            over_memory.add(name)
-            if present is None:
-                continue
-        if version != present and (present or admitting):
-            growth = entry_size(name, version) - (entry_size(name, present) if present else 0)
-            if growth <= free_bytes:
-                listed[name] = version
-                free_bytes -= growth
-            else:
-                over_size.add(name)
-        if present or name not in over_size:
-            free_memory -= memory
-    return Allocation(listed, frozenset(unmanaged), limit, frozenset(over_memory), frozenset(over_size))
-
-
-def update_model_config(config: ConfigMap | None, service: ServingObject, allocation: Allocation) -> ConfigMap:
-    """`config` as it should be. Its labels are the service's at creation, and what others have added is kept."""
+def _owned(config: ConfigMap | None, number: int, service: ServingObject, unmanaged: frozenset[str]) -> ConfigMap:
+    """Its labels are the service's at creation, and what others have added is kept."""
     namespace, name = key_of(service)
-    fresh = Metadata(name=model_config_name(name), namespace=namespace, labels=dict(labels_of(service)))
+    fresh = Metadata(name=model_config_name(name, number), namespace=namespace, labels=dict(labels_of(service)))
     config = config or ConfigMap(apiVersion="v1", kind="ConfigMap", metadata=fresh)
     annotations = {key: value for key, value in annotations_of(config).items() if key != _UNMANAGED_ANNOTATION}
-    if allocation.unmanaged:
-        annotations[_UNMANAGED_ANNOTATION] = ",".join(sorted(allocation.unmanaged))
+    if unmanaged:
+        annotations[_UNMANAGED_ANNOTATION] = ",".join(sorted(unmanaged))
     owners, uid = config["metadata"].get("ownerReferences", []), service["metadata"].get("uid")
     if uid and all(owner["uid"] != uid for owner in owners):
         owners = [*(owner for owner in owners if not owner.get("controller")), owner_reference(service)]
     labels = {**labels_of(config), MODEL_CONFIG_LABEL: "true"}
     metadata = {**config["metadata"], "labels": labels, "annotations": annotations, "ownerReferences": owners}
-    return {
-        **config,
-        "metadata": cast(Metadata, {field: value for field, value in metadata.items() if value}),
-        "data": data_of(config) | {FILE_NAME: format_model_list(allocation.listed).decode()},
-    }
+    return {**config, "metadata": cast(Metadata, {field: value for field, value in metadata.items() if value})}
 
 
-def _unmanaged(config: ConfigMap | None, stored: Mapping[str, ListedModel], names_in_use: Collection[str]) -> set[str]:
-    if config is None:
-        return set()
-    if MODEL_CONFIG_LABEL not in labels_of(config):
-        return stored.keys() - names_in_use
-    return stored.keys() & annotations_of(config).get(_UNMANAGED_ANNOTATION, "").split(",")
+def _settings_data(service: ServingObject, config: ConfigMap | None) -> dict[str, str]:
+    try:
+        given = LoadingSettings.of(annotations_of(service))
+    except ValueError:  # The service's status says so, and its pods keep the settings that they have.
+        return {name: text for name, text in data_of(config).items() if name == SETTINGS_FILE}
+    settings = ListSettings(given.timeout, given.disk, given.server_memory)
+    return {SETTINGS_FILE: msgspec.json.encode(settings).decode()} if settings != ListSettings() else {}
 
 
-def _other_bytes(config: ConfigMap | None) -> int:
+def _entries_in(config: ConfigMap | None, number: int) -> dict[str, Entry]:
+    with suppress(ModelListError):  # Somebody has edited it, and it is about to be rewritten.
+        return parse_model_list(data_of(config).get(PART_FILES[number], "").encode())
+    return {}
+
+
+def _other_bytes(config: ConfigMap | None, number: int) -> int:
     data = data_of(config) | (config.get("binaryData", {}) if config else {})
-    return sum(len(value.encode()) for key, value in data.items() if key != FILE_NAME)
-
-
-def _age(model: ServingObject) -> tuple[str, str]:
-    return model["metadata"].get("creationTimestamp") or "", model["metadata"]["name"]
-
-
-def memory_limit(predictor: Predictor) -> Decimal:
-    if predictor.block:
-        container = predictor.block.container
-    else:
-        container = container_named(predictor.containers, SERVER_CONTAINER) or next(iter(predictor.containers), {})
-    return _bytes(resources_of(container, "limits").get("memory", 0))
-
-
-@lru_cache(maxsize=1024)
-def _bytes(quantity: str | int) -> Decimal:
-    """KServe admitted negative amounts, which must not make room for others."""
-    return max(quantity_or_none(quantity) or Decimal(0), Decimal(0))
+    return sum(len(value.encode()) for key, value in data.items() if key not in (PART_FILES[number], SETTINGS_FILE))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
 
 from configmap.quantity import format_quantity
@@ -11,28 +12,14 @@ from serving.api.endpoints import declared_protocol, predict_path
 from serving.api.inference_service import InferenceService
 from serving.api.status import ServingObject
 from serving.kube.objects import is_ready
-from serving.render.model_config_name import model_config_name
-from serving.trained_model.agent_report import AgentReport, ModelReport, State
+from serving.render.model_config_name import MOST_PARTS, model_config_name
+from serving.trained_model.allocation import Allocation, listed_version
 from serving.trained_model.api import ALLOCATED_LABEL, PARENT_LABEL, TrainedModelStatus
-from serving.trained_model.model_config import Allocation, listed_version
-from serving.trained_model.model_list import ListedModel
+from serving.trained_model.findings import Replica
+from serving.trained_model.loaded import LOADED, loaded_on_all, loaded_on_demand
+from serving.trained_model.model_list import Entry, ListedModel
 
-LOADED = "Loaded"
-
-
-@dataclass(frozen=True)
-class NoReport:
-    """Why a pod's agent has said nothing."""
-
-    reason: str
-    message: str
-
-
-@dataclass(frozen=True)
-class Replica:
-    pod: str
-    ready: bool
-    answer: AgentReport | NoReport
+_FITS = Condition("MemoryResourceAvailable", "True")
 
 
 @dataclass(frozen=True)
@@ -41,8 +28,8 @@ class Parent:
 
     service: InferenceService
     allocation: Allocation
-    stored: dict[str, ListedModel]
-    """What the ConfigMap really lists."""
+    stored: dict[str, Entry]
+    """What the ConfigMaps really list."""
     write_error: str
     """Why that differs from the allocation, if it does."""
 
@@ -52,10 +39,13 @@ class Parent:
         allocated = name in self.stored or name not in self.allocation.over_memory
         return {PARENT_LABEL: self.service.name, ALLOCATED_LABEL: self.service.name if allocated else None}
 
+    def verdicts(self, model: ServingObject, replicas: Sequence[Replica]) -> tuple[Condition, ...]:
+        """All that its status says, but for its address. These cost far less."""
+        return self._multi_model, self._memory(model), self._service_ready, self._loaded(model, replicas)
+
     def status(self, model: ServingObject, replicas: Sequence[Replica], now: datetime) -> TrainedModelStatus:
         name = model["metadata"]["name"]
-        admission = [self._multi_model, self._memory(model), self._service_ready]
-        loaded = self._loaded(model, replicas)
+        *admission, loaded = self.verdicts(model, replicas)
         # Where nothing is known about loading, Ready means what it does in KServe: the model is listed.
         ready = derive_ready(admission if loaded.status == "Unknown" else [*admission, loaded])
         stored = (model.get("status") or {}).get("conditions")
@@ -90,13 +80,18 @@ class Parent:
 
     def _memory(self, model: ServingObject) -> Condition:
         if model["metadata"]["name"] not in self.allocation.over_memory:
-            return Condition("MemoryResourceAvailable", "True")
+            return _FITS
         # The amount that is free is left out: it would rewrite every waiting model whenever one came or went.
-        service, limit = self.service.name, self.allocation.memory_limit
-        if limit:
+        service, limit = self.service.name, self.allocation.policy.memory_limit
+        if limit and not self.allocation.policy.shares_memory:
+            message = (
+                f"{model['spec']['model']['memory']} is more than the {format_quantity(Decimal(limit), binary=True)} "
+                f"limit of InferenceService {service}; raise the predictor's resources.limits.memory"
+            )
+        elif limit:
             message = (
                 f"{model['spec']['model']['memory']} does not fit in what other models leave of the "
-                f"{format_quantity(limit, binary=True)} limit of InferenceService {service}; "
+                f"{format_quantity(Decimal(limit), binary=True)} limit of InferenceService {service}; "
                 "raise the predictor's resources.limits.memory or delete a model"
             )
         else:
@@ -105,16 +100,25 @@ class Parent:
 
     def _loaded(self, model: ServingObject, replicas: Sequence[Replica]) -> Condition:
         name, version = model["metadata"]["name"], listed_version(model)
-        if self.stored.get(name) != version:
+        if (entry := self.stored.get(name)) is None or entry.model_spec != version:
             return self._unlisted(name, version)
-        return loaded_condition(name, version, replicas)
+        if not self.allocation.policy.on_demand:
+            return loaded_on_all(entry, replicas)
+        if not entry.checked and name in self.allocation.over_size:
+            return self._unlisted(name, version)
+        observed = (model.get("status") or {}).get("observedGeneration")
+        is_current = not entry.checked and observed == model["metadata"].get("generation")
+        return loaded_on_demand(entry, replicas, Condition.of(model, LOADED) if is_current else None)
 
     def _unlisted(self, name: str, version: ListedModel) -> Condition:
         config = f"ConfigMap {model_config_name(self.service.name)}"
         if name in self.allocation.over_size:
-            message = f"{config} would pass the limit of 1 MiB; move models to another InferenceService"
+            if self.allocation.policy.on_demand:
+                message = f"the list would pass its {MOST_PARTS} ConfigMaps; move models to another InferenceService"
+            else:
+                message = f"{config} would pass the limit of 1 MiB; load on demand, or move models to another service"
             return Condition(LOADED, "False", "ModelConfigFull", message)
-        if self.allocation.listed.get(name) == version:
+        if self.allocation.lists(name, version):
             return Condition(LOADED, "False", "ModelConfigNotWritten", f"cannot write {config}: {self.write_error}")
         return Condition(LOADED, "False", "NotAdmitted", "not given to the pods until the other conditions are True")
 
@@ -129,35 +133,3 @@ def without_parent(model: ServingObject, service: str, now: datetime) -> Trained
         "observedGeneration": model["metadata"].get("generation", 1),
         "conditions": stamp_conditions(conditions, (model.get("status") or {}).get("conditions"), now),
     }
-
-
-def loaded_condition(name: str, version: ListedModel, replicas: Sequence[Replica]) -> Condition:
-    """False if any replica has failed, or if one that takes traffic is still loading."""
-    if not replicas:
-        return Condition(LOADED, "Unknown", "NoReplica", "the service has no running pod to ask")
-    digest = version.digest
-    reports = [
-        (each, _report_on(each.answer, name, digest)) for each in replicas if isinstance(each.answer, AgentReport)
-    ]
-    silent = [(each.pod, each.answer) for each in replicas if isinstance(each.answer, NoReport)]
-    if not reports:
-        pod, missing = silent[0]
-        return Condition(LOADED, "Unknown", missing.reason, f"pod {pod} {missing.message}")
-
-    copies = sum(report.state is State.LOADED for _, report in reports)
-    count = f"loaded on {copies} of {len(replicas)} replicas"
-    for replica, report in reports:
-        if report.state in (State.DOWNLOAD_FAILED, State.LOAD_FAILED):
-            return Condition(
-                LOADED, "False", report.state.value, f"{count}; pod {replica.pod}: {report.message[:1000]}"
-            )
-    if not copies or any(replica.ready and report.state is State.LOADING for replica, report in reports):
-        return Condition(LOADED, "False", State.LOADING.value, count)
-    if silent:
-        count += f"; pod {silent[0][0]} {silent[0][1].message}"
-    return Condition(LOADED, "True", "", count)
-
-
-def _report_on(report: AgentReport, name: str, digest: str) -> ModelReport:
-    found = report.models.get(name)
-    return found if found and found.digest == digest else ModelReport(digest, State.LOADING)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 
 from configmap.quantity import quantity_or_none
+from serving.api.model_loading import CopySettings
+from serving.api.own_annotations import SAMPLE_REQUEST, annotation_problems
 from serving.api.problems import Problem, introduced
 from serving.trained_model.api import TrainedModel
 
@@ -11,6 +13,7 @@ _NAME = re.compile(r"[a-zA-Z0-9_-]+")
 _SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _SCHEMES = ("s3://", "gs://", "https://", "http://")
 _LONGEST_URI = 8192
+_ANNOTATIONS = {**CopySettings.parsers(), SAMPLE_REQUEST: str}
 
 
 def validate_trained_model(model: TrainedModel, old: TrainedModel | None = None) -> list[Problem]:
@@ -30,6 +33,7 @@ def _problems(model: TrainedModel) -> Iterator[Problem]:
     if not _NAME.fullmatch(name := model.name or model.metadata.generate_name):
         cause = f'"{name}" cannot be part of a model\'s URL'
         yield Problem("metadata.name", cause, "use only letters, digits and dashes")
+    yield from annotation_problems(model.annotations, _ANNOTATIONS)
     if model.spec is None:
         yield Problem("spec", "is required", "give inferenceService and model")
         return

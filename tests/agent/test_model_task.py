@@ -1,8 +1,10 @@
 """The task that works on one model outlives whatever goes wrong in an attempt."""
 
 from serving.trained_model.agent_report import State
-from serving.trained_model.model_list import ListedModel
+from serving.trained_model.model_list import Entry, ListedModel
 from serving.trained_model.puller.downloads import Downloads
+from serving.trained_model.puller.loader import Loader
+from serving.trained_model.puller.memory import Memory
 from serving.trained_model.puller.model import Dependencies, Model
 from serving.trained_model.puller.store import Store
 from tests.harness.waiting import eventually
@@ -15,6 +17,12 @@ class FailsOnce:
 
     def __init__(self):
         self.tried = set()
+
+    async def wait_listening(self):
+        pass
+
+    async def memory_used(self, collect):
+        return None
 
     async def load(self, name):
         self.attempt("load")
@@ -34,8 +42,8 @@ async def test_an_unexpected_error_is_reported_and_the_work_is_tried_again(tmp_p
     def note(model):
         attempts.append((model.report(), (tmp_path / "iris").exists()))
 
-    model = Model("iris", Dependencies(store, FailsOnce(), Downloads(store, 1), note))
-    model.want(ListedModel(storage_uri=file_server.model(1), framework="sklearn", memory="1Mi"))
+    model = Model("iris", Dependencies(store, Loader(FailsOnce(), Memory(0)), Downloads(store, 1), note))
+    model.want(Entry("iris", ListedModel(file_server.model(1), "sklearn", "1Mi")))
     await eventually(lambda: len(attempts) == 2)
     assert [(report.state, report.message, installed) for report, installed in attempts] == [
         (State.LOAD_FAILED, "cannot load: a library's fault", False),

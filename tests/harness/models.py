@@ -2,6 +2,14 @@
 
 import json
 
+from serving.api.inference_service import InferenceService
+from serving.api.model_loading import loads_on_demand
+from serving.render.model_config_name import MOST_PARTS
+from serving.trained_model.allocation import Policy, allocate, memory_limit
+from serving.trained_model.model_config import stored_list, update_model_configs
+
+ON_DEMAND = {"salver.dev/model-loading": "on-demand"}
+
 
 def multi_model_service(name="host", limit="1Gi", **metadata):
     model = {"modelFormat": {"name": "sklearn"}}
@@ -23,6 +31,14 @@ def trained_model(name, memory="1Mi", uri=None, parent="host", **metadata):
         "metadata": {"name": name, **metadata},
         "spec": {"inferenceService": parent, "model": model},
     }
+
+
+def settle_list(service, models, configs=(), replicas=(), admitting=True, names_in_use=()):
+    """One pass of the controller over the list: the allocation, and the ConfigMaps as they should be."""
+    configs, on_demand = [*configs, *[None] * (MOST_PARTS - len(configs))], loads_on_demand(service)
+    policy = Policy(memory_limit(InferenceService.parse(service).spec.predictor), admitting, on_demand, not on_demand)
+    allocation = allocate(policy, models, stored_list(service, configs, names_in_use), replicas)
+    return allocation, update_model_configs(configs, service, allocation)
 
 
 def listed(config_map):

@@ -190,7 +190,7 @@ def test_a_pod_is_nudged_until_its_agent_has_the_list(manager, kube, namespace, 
     assert "salver.dev/models-changed" in kube.get("Pod", "replica")["metadata"]["annotations"]
 
     text = kube.get("ConfigMap", "modelconfig-host-0")["data"]["models.json"].encode()
-    found = {"iris": {"digest": parse_model_list(text)["iris"].digest, "state": "Loaded"}}
+    found = {"iris": {"digest": parse_model_list(text)["iris"].model_spec.digest, "state": "Loaded"}}
     report |= {"revision": "1", "listDigest": digest_of(text), "models": found}
     wait_until_ready_is(kube, "iris", "True")
 

@@ -8,18 +8,14 @@ from hypothesis import strategies as st
 
 from serving.api.inference_service import InferenceService
 from serving.trained_model.agent_report import AgentReport, ModelReport, State
+from serving.trained_model.allocation import listed_version
 from serving.trained_model.api import TrainedModel
-from serving.trained_model.model_config import (
-    CONFIG_MAP_BYTES,
-    allocate,
-    listed_in,
-    listed_version,
-    render_model_config,
-    update_model_config,
-)
-from serving.trained_model.status import NoReport, Parent, Replica
+from serving.trained_model.findings import NoReport, Replica
+from serving.trained_model.list_parts import CONFIG_MAP_BYTES
+from serving.trained_model.model_config import render_model_configs, stored_list
+from serving.trained_model.status import Parent
 from serving.trained_model.validation import validate_trained_model
-from tests.harness.models import listed, multi_model_service, trained_model, verdicts
+from tests.harness.models import listed, multi_model_service, settle_list, trained_model, verdicts
 
 INVALID = {
     "a dot in the name": (trained_model("a.b"), "metadata.name"),
@@ -46,16 +42,17 @@ def test_memory_may_be_respelt_but_not_changed():
     assert refusals(trained_model("a", "2Gi"), trained_model("a", "1Gi")) == ["spec.model.memory"]
 
 
-def settle(models, config=None, limit="1Gi", admitting=True, **options):
-    service = multi_model_service(limit=limit)
-    allocation = allocate(
-        InferenceService.parse(service).spec.predictor, models, config, admitting=admitting, **options
-    )
-    return allocation, update_model_config(config, service, allocation)
+def settle(models, config=None, limit="1Gi", **options):
+    allocation, (config, *_) = settle_list(multi_model_service(limit=limit), models, [config], **options)
+    return allocation, config
+
+
+def listed_in(config):
+    return stored_list(multi_model_service(), [config]).entries
 
 
 def test_the_list_is_kserves():
-    config = render_model_config(
+    (config,) = render_model_configs(
         multi_model_service(labels={"team": "a"}), [trained_model("m1", "1024Mi", "s3://b/m1")]
     )
     assert config["metadata"] == {
@@ -85,7 +82,7 @@ def test_a_lower_limit_unloads_nothing_and_admits_nothing():
 def test_a_parent_that_is_not_ready_takes_updates_but_no_new_models():
     _, config = settle([trained_model("a")])
     _, config = settle([trained_model("a", uri="gs://fixed/a"), trained_model("b")], config, admitting=False)
-    assert {name: model.storage_uri for name, model in listed_in(config).items()} == {"a": "gs://fixed/a"}
+    assert {name: model.model_spec.storage_uri for name, model in listed_in(config).items()} == {"a": "gs://fixed/a"}
 
 
 def test_entries_that_came_without_a_model_stay_and_count():

@@ -27,7 +27,7 @@ export function modelsCard({ used, limit }, models) {
   const unlisted = used - amounts.reduce((sum, amount) => sum + amount, 0);
   return card(
     "Models",
-    html("p", {}, html("b", {}, bytes(used)), ` of ${bytes(limit)} is claimed`),
+    html("p", {}, html("b", {}, bytes(used)), limit === null ? " is loaded on demand" : ` of ${bytes(limit)} is claimed`),
     bar([...amounts, unlisted], Math.max(limit, used)),
     rows.length && html("table", {}, line("th", ["Model", "Framework", "Memory", "State"]), rows),
     models.length > shown.length && html("p", { class: "muted" }, `And ${models.length - shown.length} more.`),

@@ -18,7 +18,7 @@ from salver.local.ports import LOOPBACK
 from serving.integrations.virtual_services import VIRTUAL_SERVICE
 from serving.kube.cluster import Cluster
 from serving.kube.kinds import POD, SERVICE
-from serving.kube.objects import labels_of
+from serving.kube.objects import Key, labels_of
 from serving.kube.shapes import Pod
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,7 @@ class Gateway:
         self._pods = cluster.watch(POD)
         self._serving: dict[str, Mapping[int, int]] = {}
         self._aliases: dict[str, int] = {}
+        self._listings: dict[Path, Key] = {}
         self._tasks = asyncio.TaskGroup()
         self._stale = asyncio.Event()
         self._next_load = asyncio.Event()
@@ -87,13 +88,30 @@ class Gateway:
             self._stale.set()
         return f"{LOOPBACK}:{self._aliases[authority]}"
 
-    async def _load(self, session: aiohttp.ClientSession) -> None:
-        routes = self._routes.list()
+    def list_endpoints(self, host: str, namespace: str, path: Path) -> None:
+        """Keep the addresses of a headless Service's Ready pods in a file, for as long as its folder exists."""
+        if key := service_named(host, namespace):
+            self._listings[path] = key
+            self._write_listings(self._backends())
+
+    def _write_listings(self, backends: Backends) -> None:
+        for path, key in list(self._listings.items()):
+            try:
+                write_atomically(path, "\n".join(url.partition("://")[2] for url in backends.urls(key, None)).encode())
+            except OSError:
+                del self._listings[path]
+
+    def _backends(self) -> Backends:
         pods = [
             ServingPod(pod, ports) for pod in self._pods.list() if (ports := self._serving.get(pod["metadata"]["uid"]))
         ]
+        return Backends(self._services.list(), pods)
+
+    async def _load(self, session: aiohttp.ClientSession) -> None:
+        routes, backends = self._routes.list(), self._backends()
+        self._write_listings(backends)
         aliases = {port: authority for authority, port in self._aliases.items()}
-        routing = render_routing(routes, Backends(self._services.list(), pods), aliases, self._traefik.mesh_port)
+        routing = render_routing(routes, backends, aliases, self._traefik.mesh_port)
         await self._traefik.load(routing, session)
         generations = {route["metadata"]["uid"]: route["metadata"]["generation"] for route in routes}
         write_atomically(self._routed, json.dumps(generations).encode())

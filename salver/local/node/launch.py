@@ -22,6 +22,7 @@ from serving.kube.shapes import Pod
 
 _HOOK = Path(__file__).with_name("hook")
 _SOURCE = Path(__file__).resolve().parents[3]
+_SIBLINGS = "--siblings="
 _PACKAGES = ("configmap", "serving", "graph", "webhooks", "salver")
 
 # How this machine reaches the network, which a real node would arrange. None of these is a credential for a cloud.
@@ -43,6 +44,7 @@ class Sandbox:
     volumes: Volumes
     lookup: Lookup
     resolve: Callable[[str, int], str | None]
+    list_endpoints: Callable[[str, Path], None]
     api_port: int
 
 
@@ -96,6 +98,11 @@ def prepare_launch(container: Manifest, pod: Pod, image: Image, python: Path, sa
 
     words = [*(container.get("command") or image.entry_point), *container.get("args", ())]
     command = remap.arguments(expand(word, variables) for word in words)
+    for index, word in enumerate(command):
+        # There is no DNS here to list a headless Service's pods, but the agent also reads them from a file.
+        if word.startswith(_SIBLINGS):
+            sandbox.list_endpoints(word.removeprefix(_SIBLINGS), listing := scratch / "siblings")
+            command[index] = f"{_SIBLINGS}{listing}"
     if command[0] == "python":
         command[0] = str(python)
     cwd = Path(remap.paths(container.get("workingDir") or str(scratch)))

@@ -68,6 +68,7 @@ class PodWorker:
             Volumes(folder / "volumes", node.lookup),
             node.lookup,
             lambda host, port: node.gateway.resolve(host, port, key.namespace),
+            lambda host, path: node.gateway.list_endpoints(host, key.namespace, path),
             node.api_port,
         )
         context = PodContext(

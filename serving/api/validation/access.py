@@ -1,6 +1,6 @@
 """Where the annotations for keys, limits and scaling on load can have their effect."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Protocol
 
 from configmap.modes import DeploymentMode
@@ -29,18 +29,22 @@ def check_access(service: InferenceService, mode: DeploymentMode) -> Iterator[Pr
         if key in service.annotations:
             yield Problem(annotation_path(key), "ModelMesh runs the predictor, without Salver's agent", "remove it")
     if service.annotations.get(METRICS) == "false" and access_mode(service.to_json()):
-        cause = "has no effect, since keys, limits and scaling on requests imply metrics"
+        cause = "has no effect, since keys, limits, scaling on requests and loading on demand imply metrics"
         yield Problem(annotation_path(METRICS), cause, "remove it", warning=True)
-    parts = {f"spec.{type_}": component for type_, component in service.components.items()}
-    parts |= {f"spec.canary[{index}].predictor": each.predictor for index, each in enumerate(service.spec.canary)}
-    for path, component in parts.items():
-        for key in filter(component.annotations.__contains__, _OF_THE_WHOLE):
-            fix = "move it to metadata.annotations"
-            yield Problem(annotation_path(key, path), "applies to a whole service, and has no effect here", fix)
+    yield from check_on_the_whole(service, _OF_THE_WHOLE)
     for type_, component in service.components.items():
         annotations, path = {**service.annotations, **component.annotations}, f"spec.{type_}"
         parent = path if AUTOSCALER in component.annotations else "metadata"
         yield from check_load_scaling(annotations, parent, mode, component, path)
+
+
+def check_on_the_whole(service: InferenceService, keys: Collection[str]) -> Iterator[Problem]:
+    parts = {f"spec.{type_}": component for type_, component in service.components.items()}
+    parts |= {f"spec.canary[{index}].predictor": each.predictor for index, each in enumerate(service.spec.canary)}
+    for path, component in parts.items():
+        for key in filter(component.annotations.__contains__, keys):
+            fix = "move it to metadata.annotations"
+            yield Problem(annotation_path(key, path), "applies to a whole service, and has no effect here", fix)
 
 
 def check_load_scaling(

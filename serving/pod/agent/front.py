@@ -1,7 +1,9 @@
-"""What the agent does with a request: the logger, then the batcher or the proxy."""
+"""What the agent does with a request: the logger, the way to its model, then the batcher or the proxy."""
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 from serving.http.budget import Budget
 from serving.http.errors import ConnectError
@@ -14,6 +16,9 @@ from serving.pod.agent.batcher.batcher import Batcher
 from serving.pod.agent.logger.copying import serve_and_copy
 from serving.pod.agent.logger.logger import PayloadLogger
 
+if TYPE_CHECKING:
+    from serving.pod.agent.model_router import ModelRouter
+
 
 @dataclass
 class Front:
@@ -22,6 +27,7 @@ class Front:
     budget: Budget
     logger: PayloadLogger | None
     batcher: Batcher | None
+    router: "ModelRouter | None" = None
 
     @property
     def reads_grpc(self) -> bool:
@@ -30,13 +36,15 @@ class Front:
 
     def handle(self, request: Request) -> Awaitable[Response]:
         """Not a coroutine itself, since each one on the way costs a small request about 2%."""
-        return self._log_or_batch(request) if self.logger or self.batcher else forward(request, self.pool, self.server)
+        if self.logger or self.batcher:
+            return self._log_or_batch(request)
+        return self.router.handle(0, request) if self.router else forward(request, self.pool, self.server)
 
     async def _log_or_batch(self, request: Request) -> Response:
-        body = await (request.read() if self._batcher_for(request) else body_of(request))
-        if self.logger:
-            return await serve_and_copy(self.logger, request, body, self._serve)
-        return await self._serve(request, body)
+        is_held = self._batcher_for(request) or (self.router and self.router.holds_body(request))
+        body = await (request.read() if is_held else body_of(request))
+        serve = partial(self.router.handle, 0) if self.router else self.to_server
+        return await (serve_and_copy(self.logger, request, body, serve) if self.logger else serve(request, body))
 
     async def relay(self) -> Relay | None:
         """While the server is unreachable, calls are answered one by one with the cause."""
@@ -50,7 +58,7 @@ class Front:
             return self.batcher if request.path.endswith((b":predict", b"%3Apredict")) else None
         return None
 
-    async def _serve(self, request: Request, body: Body) -> Response:
+    async def to_server(self, request: Request, body: Body) -> Response:
         if (batcher := self._batcher_for(request)) and isinstance(body, bytes):
             return await batcher.predict(request, body)
         return await forward(request, self.pool, self.server, body=body)

@@ -3,17 +3,22 @@
 import asyncio
 import logging
 import os
+import secrets
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from serving.access.concurrency import Concurrency
 from serving.access.control import AccessControl
-from serving.flags import PORT, parse_or_exit
+from serving.flags import INTEGER, PORT, Value, parse_or_exit
 from serving.http import lifecycle
 from serving.http.budget import Budget
+from serving.http.messages import Body, Request, Response
 from serving.http.meter import Meter
 from serving.http.pool import Pool
+from serving.http.proxy import forward
 from serving.http.urls import Origin
 from serving.pod.agent.batcher.batcher import Batcher
 from serving.pod.agent.front import Front
@@ -24,7 +29,10 @@ from serving.pod.agent.readiness import LOOPBACK, Readiness, probes_from
 from serving.pod.agent.servers import Servers
 from serving.pod.draining import AGENT_FLUSH_SECONDS, hold_server
 from serving.pod.termination import fail
-from serving.trained_model.puller.puller import PARALLEL_DOWNLOADS, Puller
+from serving.trained_model.on_demand.replica import Replica
+from serving.trained_model.on_demand.siblings import Siblings
+from serving.trained_model.puller.downloads import PARALLEL_DOWNLOADS
+from serving.trained_model.puller.puller import Puller
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +62,8 @@ async def _run_and_exit(options: Options, environment: Mapping[str, str]) -> Non
 
 async def _run(options: Options, environment: Mapping[str, str], stop: asyncio.Event) -> None:
     """Serve until `stop` is set, then drain. Raises OptionError if the agent cannot start."""
-    front, pages = _assemble(options, environment)
+    control = AccessControl(options, limits_concurrency=not options.on_demand) if options.controls_access else None
+    front, pages = _assemble(options, environment, control)
     # Downloads and a slow log store each get their own share, so that neither starves the other.
     asyncio.get_running_loop().set_default_executor(
         ThreadPoolExecutor(2 * PARALLEL_DOWNLOADS + max(options.workers, 0))
@@ -64,7 +73,6 @@ async def _run(options: Options, environment: Mapping[str, str], stop: asyncio.E
             pages.puller.start()
         except OSError as error:
             raise OptionError(f"--model-dir {options.model_dir}: {error.strerror}") from error
-    control = AccessControl(options) if options.controls_access else None
     servers = Servers(options, environment, front, pages, control)
     await servers.listen()
 
@@ -75,7 +83,7 @@ async def _run(options: Options, environment: Mapping[str, str], stop: asyncio.E
         log.info("Draining")
         pages.draining = True
         if pages.puller:
-            pages.puller.new_revision()
+            pages.puller.stop()
         if front.batcher:
             front.batcher.flush()
         holding = tasks.create_task(hold_server(front.pool, front.server))
@@ -88,17 +96,13 @@ async def _run(options: Options, environment: Mapping[str, str], stop: asyncio.E
     await servers.close()
 
 
-def _assemble(options: Options, environment: Mapping[str, str]) -> tuple[Front, Pages]:
+def _assemble(options: Options, environment: Mapping[str, str], control: AccessControl | None) -> tuple[Front, Pages]:
     pool, server, budget = Pool(), Origin(LOOPBACK, options.component_port), Budget(_BUDGET_BYTES)
     try_http2 = environment.get("ENABLE_HTTP2_AUTO_DETECTION", "").lower() in ("true", "1")
     readiness = Readiness(probes_from(environment), options.component_port, try_http2=try_http2)
-    puller = batcher = None
-    if options.enable_puller:
-        try:
-            port = PORT.parse(environment.get("SALVER_MODEL_SERVER_PORT") or str(options.component_port))
-        except ValueError as error:
-            raise OptionError(f"SALVER_MODEL_SERVER_PORT: {error}") from error
-        puller = Puller(Path(options.config_dir), Path(options.model_dir), LOOPBACK, port)
+    if options.on_demand and not options.enable_puller:
+        raise OptionError("--on-demand needs --enable-puller")
+    puller, batcher = _puller(options, environment, control) if options.enable_puller else None, None
     if options.enable_batcher:
         size, latency = positive("max-batchsize", options.max_batchsize), positive("max-latency", options.max_latency)
         batcher = Batcher(pool, server, size, latency / 1000)
@@ -106,4 +110,35 @@ def _assemble(options: Options, environment: Mapping[str, str]) -> tuple[Front, 
     if environment.get("SALVER_LOG_FAILURES") == "true":
         options = replace(options, log_failures=True)
     logger = PayloadLogger(options, budget) if options.log_url else None
-    return Front(pool, server, budget, logger, batcher), Pages(readiness, Meter(), budget, puller, logger)
+    front = Front(pool, server, budget, logger, batcher)
+    if isinstance(puller, Replica):
+        from serving.pod.agent.model_router import ModelRouter  # It brings protobuf, which no other agent needs.
+
+        others = (partial(_to_port, pool, Origin(LOOPBACK, port)) for port in options.other_port)
+        front.router = ModelRouter(
+            puller, [front.to_server, *others], control.concurrency if control else Concurrency()
+        )
+    return front, Pages(readiness, Meter(), budget, puller, logger)
+
+
+def _puller(options: Options, environment: Mapping[str, str], control: AccessControl | None) -> Puller | Replica:
+    def variable(name: str, value: Value[int], default: int) -> int:
+        try:
+            return value.parse(environment.get(name) or str(default))
+        except ValueError as error:
+            raise OptionError(f"{name}: {error}") from error
+
+    folders = Path(options.config_dir), Path(options.model_dir)
+    server = Origin(LOOPBACK, variable("SALVER_MODEL_SERVER_PORT", PORT, options.component_port))
+    memory_limit = max(variable("SALVER_MODEL_SERVER_MEMORY", INTEGER, 0), 0)
+    if not options.on_demand:
+        return Puller(*folders, server, memory_limit)
+    if options.siblings and not options.access_dir:
+        raise OptionError("--siblings needs --access-dir, with whose token they prove who they are")
+    pod = environment.get("SALVER_POD_NAME") or secrets.token_hex(8)
+    siblings = Siblings(options.siblings, options.sibling_port, lambda: control.token if control else b"", pod)
+    return Replica(pod, siblings, *folders, server, memory_limit)
+
+
+async def _to_port(pool: Pool, origin: Origin, request: Request, body: Body) -> Response:
+    return await forward(request, pool, origin, body=body)

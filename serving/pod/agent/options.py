@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from serving.access.layout import PREDICTOR_PORT
+from serving.access.layout import PREDICTOR_PORT, SIBLING_PORT
 from serving.access.options import PORTS, AccessOptions
 from serving.flags import BOOLEAN, DURATION, INTEGER, LIST, PORT, TEXT, Value, flag
 
@@ -54,6 +54,9 @@ class Options(AccessOptions):
     enable_puller: bool = flag(BOOLEAN, "false", "Download and load the models that models.json lists.")
     config_dir: str = flag(TEXT, "/mnt/configs", "The folder that holds models.json.")
     model_dir: str = flag(TEXT, "/mnt/models", "The folder that the server loads models from.")
+    on_demand: bool = flag(BOOLEAN, "false", "With --enable-puller, load a model when a request needs it.")
+    siblings: str = flag(TEXT, "", "The pods to share models with: a DNS name, or the path of a list of host:port.")
+    sibling_port: int = flag(PORT, str(SIBLING_PORT), "The port for those pods.")
 
     enable_batcher: bool = flag(BOOLEAN, "false", "Join requests to paths that end in :predict.")
     max_batchsize: str = flag(_LATER_INTEGER, "32", "The most instances that are joined in a batch.")

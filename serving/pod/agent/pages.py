@@ -16,7 +16,8 @@ from serving.http.messages import Handler, Request, Response
 from serving.http.meter import Meter
 from serving.pod.agent.logger.logger import PayloadLogger
 from serving.pod.agent.readiness import Readiness
-from serving.trained_model.agent_report import REPORT_PATH, State
+from serving.trained_model.agent_report import FAILURES, REPORT_PATH, State
+from serving.trained_model.on_demand.replica import Replica
 from serving.trained_model.puller.puller import Puller
 
 METRICS_PATH = "/salver/v1/metrics"
@@ -30,7 +31,7 @@ class Pages:
     readiness: Readiness
     meter: Meter
     budget: Budget
-    puller: Puller | None
+    puller: Puller | Replica | None
     logger: PayloadLogger | None
     draining: bool = False
 
@@ -67,7 +68,7 @@ class Pages:
             raise HttpError(404, "the agent has no such page")
         after = parse_qs(request.target.partition(b"?")[2].decode("latin-1")).get("after", [""])[0]
         if not self.draining:
-            await self.puller.wait_for_change(after)
+            await self.puller.news.wait(after)
         return Response(200, JSON, msgspec.json.encode(self.puller.report()))
 
     def _metrics(self) -> Iterator[Metric]:
@@ -79,9 +80,9 @@ class Pages:
                 records.add_metric([outcome], count)
             yield records
             yield GaugeMetricFamily("salver_agent_log_backlog_bytes", "Loaded for delivery.", self.logger.backlog.used)
-        if self.puller:
+        if isinstance(self.puller, Puller):
             counts = Counter(model.state for model in self.puller.report().models.values())
             models = GaugeMetricFamily("salver_agent_models", "Listed models, by state.", labels=["state"])
-            for state in State:
+            for state in (State.LOADING, State.LOADED, *FAILURES):
                 models.add_metric([state], counts[state])
             yield models

@@ -5,17 +5,21 @@ import logging
 import sys
 from collections.abc import Mapping
 from functools import partial
+from time import monotonic
 
 from serving.access.control import AccessControl
-from serving.access.layout import DRAINED_PATH
+from serving.access.exposition import counts_page
+from serving.access.layout import DRAINED_PATH, METRICS_PATH
 from serving.access.pages import report_page
 from serving.flags import bind_host
 from serving.http.budget import Budget
 from serving.http.chain import Chain
 from serving.http.messages import Handler, Request, Response
+from serving.http.meter import Meter
 from serving.http.proxy import forward
 from serving.http.server import Server
 from serving.http.urls import Origin, parse_url
+from serving.pod.agent.cache_pages import cache_metrics, cache_page
 from serving.pod.agent.front import Front
 from serving.pod.agent.logger.formats import extension_of, marshaller
 from serving.pod.agent.options import OptionError, Options
@@ -23,6 +27,8 @@ from serving.pod.agent.pages import Pages
 from serving.pod.agent.predictor_link import PredictorLink
 from serving.pod.agent.readiness import LOOPBACK
 from serving.pod.draining import AGENT_DRAIN_SECONDS, AGENT_QUIET_SECONDS
+from serving.trained_model.cache_report import CACHE_PATH
+from serving.trained_model.on_demand.replica import Replica
 from serving.trained_model.repository_calls import refuse_repository_calls
 
 log = logging.getLogger(__name__)
@@ -54,6 +60,10 @@ class Servers:
             await self._serve_marshaller()
         if self._control:
             await self._serve_entrances(self._control)
+        if front.router and options.siblings:
+            chain = Chain(front.router.handle_sibling, Meter())
+            self._for_callers.append(server := Server(chain.handle, budget=front.budget))
+            await _listen(server, self._address, options.sibling_port)
         sees_calls = front.reads_grpc or self._control or self._guards
         chain = Chain(self._checked(front.handle), self._pages.meter, self._pages.find, self._guards)
         server = Server(chain.handle, budget=front.budget, relay=None if sees_calls else front.relay)
@@ -81,6 +91,8 @@ class Servers:
         options, front = self._options, self._front
         others = (partial(forward, pool=front.pool, origin=Origin(LOOPBACK, port)) for port in options.other_port)
         handlers: list[Handler] = [front.handle, *others]
+        if front.router:
+            handlers[1:] = (partial(front.router.handle, number) for number in range(1, len(handlers)))
         if len(options.entrance_port) > len(handlers):
             raise OptionError("--entrance-port: each one after the first needs an --other-port")
         for port, handler in zip(options.entrance_port, handlers, strict=False):
@@ -101,10 +113,17 @@ class Servers:
             await _listen(server, LOOPBACK, options.predictor_port)
 
     async def _report(self, control: AccessControl, request: Request) -> Response:
-        if request.path != DRAINED_PATH.encode():
+        path, replica = request.path.decode("latin-1"), self._pages.puller
+        if path == DRAINED_PATH:
+            await self._drained.wait()
+            return Response(200)
+        if not isinstance(replica, Replica):
             return await report_page(control, request)
-        await self._drained.wait()
-        return Response(200)
+        if path == CACHE_PATH:
+            return cache_page(replica, request)
+        if path == METRICS_PATH:
+            return counts_page(control.counter.counts(), cache_metrics(replica))
+        return await report_page(control, request, lacks_room=replica.cache.thrashing.has_refused(monotonic()))
 
     async def _serve_marshaller(self) -> None:
         options = self._options

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from serving.http.errors import HttpError, NotFound
 from serving.pod.server.formats import LoadError
+from serving.pod.server.memory import memory_used
 from serving.pod.server.metrics import Counts, Timings
 from serving.pod.server.models.model import Model
 from serving.pod.server.scheduler import Capacity, Scheduler
@@ -50,6 +51,8 @@ class Models(Protocol):
         """Each model's state. One that is READY has a reason if its last reload failed."""
 
     async def timings(self) -> Mapping[str, Counts]: ...
+
+    async def memory_used(self, collect: bool) -> int: ...
 
 
 class Repository:
@@ -119,6 +122,9 @@ class Repository:
 
     async def timings(self) -> Mapping[str, Counts]:
         return {name: served.timings.counts for name, served in self._served.items()}
+
+    async def memory_used(self, collect: bool) -> int:
+        return memory_used(collect)
 
     async def _load(self, name: str) -> str | None:
         """Returns the cause, if it fails."""

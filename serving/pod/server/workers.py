@@ -34,6 +34,7 @@ class Workers:
             "is_ready": own.is_ready,
             "index": own.index,
             "timings": own.timings,
+            "memory_used": own.memory_used,
             "load": own.load,
             "unload": own.unload,
             "load_everywhere": self._load_everywhere,
@@ -55,6 +56,9 @@ class Workers:
     async def timings(self) -> Mapping[str, Counts]:
         reports = await self._ask_each(self._ports, "timings")
         return {name: np.sum([each[name] for each in reports if name in each], axis=0).tolist() for name in reports[0]}
+
+    async def memory_used(self, collect: bool) -> int:
+        return sum(await self._ask_each(self._ports, "memory_used", collect))
 
     async def answer_sibling(self, request: Request) -> Response:
         try:

@@ -3,6 +3,7 @@
 import copy
 
 from configmap.pods import LoggerConfig
+from configmap.quantity import quantity_or_none
 from serving.access.layout import ACCESS
 from serving.api.component import MODEL_MOUNT_PATH
 from serving.api.containers import (
@@ -13,8 +14,10 @@ from serving.api.containers import (
     container_named,
     env_value,
     is_grpc_port,
+    resources_of,
     runs_own_server,
 )
+from serving.api.model_loading import loads_on_demand
 from serving.kube.objects import Manifest, annotations_of
 from serving.render.expansion import escape_variables
 from serving.render.go_json import go_json
@@ -24,6 +27,7 @@ from serving.render.injection.credentials import Credentials
 from serving.render.injection.edits import append, empty_dir, items, literal, mount, set_env
 from serving.render.injection.inputs import INTERNAL, InjectionError, Inputs
 from serving.render.injection.logger import logger_arguments, logger_settings
+from serving.render.injection.on_demand import load_on_demand, whole_list
 from serving.render.service import AGENT_PORT, entry_container
 from serving.render.workload import DEFAULT_PORT
 
@@ -58,6 +62,8 @@ def inject_agent(pod: Manifest, inputs: Inputs) -> None:
     _proxy_requests(agent, spec["containers"], entry_container(spec) if ACCESS in wanted else None)
     if ACCESS in wanted:
         control_access(pod, agent, inputs)
+    if {ACCESS, PULLER_ANNOTATION} <= wanted and loads_on_demand(pod):
+        load_on_demand(pod, agent, inputs)
     if wanted != {ACCESS}:
         _give_storage(pod, agent, inputs, logger)
     knatives = items(container_named(spec["containers"], QUEUE_PROXY_CONTAINER) or {}, "env")
@@ -148,8 +154,13 @@ def _share_models(pod: Manifest, agent: Manifest) -> None:
     server = container_named(spec["containers"], SERVER_CONTAINER)
     for container in filter(None, (agent, server)):
         mount(spec, container, empty_dir("model-dir"), MODEL_MOUNT_PATH)
-    config_map = {"name": annotations[f"{INTERNAL}configVolumeName"]}
-    mount(spec, agent, {"name": "model-config", "configMap": config_map}, "/mnt/configs")
+    first = annotations[f"{INTERNAL}configVolumeName"]
+    source = whole_list(first) if loads_on_demand(pod) else {"configMap": {"name": first}}
+    mount(spec, agent, {"name": "model-config", **source}, "/mnt/configs")
+
+    limit = resources_of(server or spec["containers"][0], "limits").get("memory", 0)
+    if memory := quantity_or_none(limit):
+        set_env(agent, {"SALVER_MODEL_SERVER_MEMORY": int(memory)})
 
     if server and runs_own_server(server):
         set_env(server, {"SALVER_MANAGED_MODELS": "true"})

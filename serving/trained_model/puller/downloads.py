@@ -3,12 +3,17 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+from serving.redaction import redact
 from serving.storage.download import download, is_local
 from serving.storage.errors import Abandoned, DownloadError
 from serving.storage.folder import Folder
 from serving.storage.job import Job
+from serving.trained_model.agent_report import State
 from serving.trained_model.model_list import ListedModel
+from serving.trained_model.puller.failure import Failure
 from serving.trained_model.puller.store import Staging, Store
+
+PARALLEL_DOWNLOADS = 8
 
 # A connection costs about 200 kB and two chunks, so that all together stay under 100 MiB.
 _MOST_DOWNLOADS = 64
@@ -29,7 +34,7 @@ class Downloads:
         self._running: set[asyncio.Task[None]] = set()
 
     async def stage(self, name: str, model: ListedModel, abandoned: asyncio.Event) -> Staging:
-        """Raises DownloadError or OSError, or Abandoned as soon as the event is set."""
+        """Raises Failure or OSError, or Abandoned as soon as the event is set."""
         job = Job(_CONNECTIONS_EACH, _CHUNK_BYTES, _MOST_FILES)
         result: asyncio.Future[Staging] = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(self._run(name, model, job, result))
@@ -44,7 +49,10 @@ class Downloads:
                 job.abandon()
         if result.cancelled():
             raise Abandoned
-        return result.result()
+        try:
+            return result.result()
+        except DownloadError as error:
+            raise Failure(State.DOWNLOAD_FAILED, f"cannot download {redact(model.storage_uri)}", error) from error
 
     async def _run(self, name: str, model: ListedModel, job: Job, result: asyncio.Future[Staging]) -> None:
         """It outlives an abandoned `result`, since a thread cannot be woken while it is still connecting."""

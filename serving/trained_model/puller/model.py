@@ -8,19 +8,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from serving.redaction import redact
-from serving.storage.errors import Abandoned, DownloadError
+from serving.storage.errors import Abandoned
 from serving.trained_model.agent_report import ModelReport, State
-from serving.trained_model.model_list import ListedModel
+from serving.trained_model.model_list import Entry, ListedModel
 from serving.trained_model.puller.downloads import Downloads
-from serving.trained_model.puller.repository import Refused, Repository, ServerError
+from serving.trained_model.puller.failure import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, STILL_SERVING, Failure
+from serving.trained_model.puller.loader import Loader
+from serving.trained_model.puller.memory import Need
+from serving.trained_model.puller.repository import Refused, ServerError
 from serving.trained_model.puller.store import Staging, Store
 
 log = logging.getLogger(__name__)
-
-_FIRST_RETRY_SECONDS = 1.0
-_LONGEST_RETRY_SECONDS = 300.0
-_LONGEST_MESSAGE = 600
 
 
 class Loaded(enum.Enum):
@@ -31,19 +29,12 @@ class Loaded(enum.Enum):
     NO = enum.auto()
 
 
-class Failure(Exception):
-    def __init__(self, state: State, action: str, cause: Exception) -> None:
-        message = f"{action}: {' '.join(str(cause).split()) or type(cause).__name__}"
-        super().__init__(redact(message)[:_LONGEST_MESSAGE])
-        self.state = state
-
-
 @dataclass(frozen=True)
 class Dependencies:
     """What all models share."""
 
     store: Store
-    repository: Repository
+    loader: Loader
     downloads: Downloads
     on_attempt: Callable[["Model"], None]
 
@@ -59,9 +50,13 @@ class Model:
         self.loaded = loaded
         self.confirmed_at = 0.0
         self._dependencies = dependencies
+        self._entry: Entry | None = None
         self._has_served = False
+        self._need = Need.of(installed) if installed else Need(0)
+        """Of the installed version."""
+        self._wanted_need = Need(0)
         self._failure: Failure | None = None
-        self._retry_seconds = _FIRST_RETRY_SECONDS
+        self._retry_seconds = FIRST_RETRY_SECONDS
         self._abandoned = asyncio.Event()
         self._woken = asyncio.Event()
         self._interrupted = asyncio.Event()
@@ -71,9 +66,15 @@ class Model:
     def is_gone(self) -> bool:
         return self.wanted is None and self.installed is None and self._failure is None
 
-    def want(self, wanted: ListedModel | None) -> None:
+    @property
+    def is_held_back(self) -> bool:
+        return self._failure is not None and self._failure.state is State.NO_ROOM
+
+    def want(self, entry: Entry | None) -> None:
+        self._entry, wanted = entry, entry.model_spec if entry else None
         if wanted != self.wanted:
-            self.wanted, self._failure, self._retry_seconds = wanted, None, _FIRST_RETRY_SECONDS
+            self._wanted_need = Need.of(wanted) if wanted else Need(0)
+            self.wanted, self._failure, self._retry_seconds = wanted, None, FIRST_RETRY_SECONDS
             self._abandoned.set()
             self.wake()
 
@@ -97,7 +98,7 @@ class Model:
         if self._failure is None:
             return ModelReport(self.wanted.digest, State.LOADING)
         serving_old = self.installed not in (None, self.wanted) and self.loaded is not Loaded.NO
-        suffix = "; the previous version is still serving" if serving_old else ""
+        suffix = STILL_SERVING if serving_old else ""
         return ModelReport(self.wanted.digest, self._failure.state, f"{self._failure}{suffix}")
 
     def _is_loaded(self) -> bool:
@@ -113,10 +114,12 @@ class Model:
             self._failure = failure
             self._dependencies.on_attempt(self)
             if failure is None:
-                self._retry_seconds = _FIRST_RETRY_SECONDS
+                self._retry_seconds = FIRST_RETRY_SECONDS
+                continue
+            if failure.state is State.CRASHED_SERVER:
                 continue
             log.warning("Model %s: %s; trying again in %.0f s", self.name, failure, self._retry_seconds)
-            pause, self._retry_seconds = self._retry_seconds, min(2 * self._retry_seconds, _LONGEST_RETRY_SECONDS)
+            pause, self._retry_seconds = self._retry_seconds, min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), pause)
             self._woken.set()
@@ -127,6 +130,9 @@ class Model:
                 await self._remove()
             elif wanted == self.installed:
                 await self._restore()
+            elif obstacle := await self._obstacle():
+                await self._restore()
+                return obstacle
             else:
                 await self._replace(wanted)
         except Abandoned:
@@ -144,7 +150,7 @@ class Model:
     async def _remove(self) -> None:
         self.loaded = Loaded.NO
         try:
-            await self._dependencies.repository.unload(self.name)
+            await self._dependencies.loader.unload(self.name)
         except ServerError as error:
             raise Failure(State.LOAD_FAILED, "cannot unload", error) from error
         await self._discard_files()
@@ -153,15 +159,23 @@ class Model:
     async def _discard_files(self) -> None:
         await asyncio.to_thread(self._dependencies.store.remove, self.name)
         self.installed, self._has_served = None, False
+        self._dependencies.loader.memory.remove(self.name)
 
     async def _restore(self) -> None:
-        """Have the server hold the installed version, if there is one."""
-        if self.installed is None or self.loaded is Loaded.YES:
+        """Have the server hold the installed version, if there is one. It has had its room before."""
+        loader, installed = self._dependencies.loader, self.installed
+        if installed is None or self.loaded is Loaded.YES:
             return
         try:
-            if self.loaded is Loaded.NO or not await self._dependencies.repository.holds(self.name):
+            if self.loaded is Loaded.NO or not await loader.repository.holds(self.name):
                 self.loaded = Loaded.NO
-                await self._load()
+                async with loader.turn(self.name, installed, has_loaded=True):
+                    await loader.load(self.name, installed, self._need, has_loaded=True)
+                log.info("Model %s is loaded", self.name)
+            loader.memory.add(self.name, self._need, 0)
+        except Failure:
+            await self._discard_files()
+            raise
         except ServerError as error:
             # Files that never worked are fetched afresh, and must not crash a server that loads all it finds.
             if self.loaded is Loaded.NO and not self._has_served:
@@ -169,28 +183,65 @@ class Model:
             raise Failure(State.LOAD_FAILED, "cannot load", error) from error
         self._confirm()
 
+    async def _obstacle(self) -> Failure | None:
+        """Why the wanted version must not be loaded now. A lone model is tried, since it can take no other down."""
+        loader, need = self._dependencies.loader, self._wanted_need
+        if self._entry and (refusal := loader.refusal(self._entry)):
+            return refusal
+        memory = loader.memory
+        for collect in (False, True):
+            if self._is_alone():
+                return None
+            await loader.measure(collect=collect and not self.is_held_back)
+            if memory.fits(need, freed=memory.size_of(self.name)):
+                return None
+        return memory.no_room(need)
+
+    def _is_alone(self) -> bool:
+        memory = self._dependencies.loader.memory
+        return len(memory) == (self.name in memory) and not memory.reserved
+
     async def _replace(self, wanted: ListedModel) -> None:
-        staging = await self._fetch_while_serving(wanted)
-        if self.loaded is Loaded.YES:
-            self.loaded = Loaded.UNKNOWN  # Some servers drop the old version while they load the new.
+        staging, loader = await self._fetch_while_serving(wanted), self._dependencies.loader
+        self._wanted_need = self._wanted_need._replace(files=staging.file_bytes)
         try:
-            await asyncio.to_thread(staging.install)
-            await self._load()
+            async with loader.turn(self.name, wanted, has_loaded=False):
+                await loader.measure()
+                if obstacle := await self._obstacle():
+                    raise obstacle
+                await self._swap(staging, wanted)
         except Exception as error:
-            await asyncio.to_thread(staging.roll_back)
-            self.loaded = Loaded.UNKNOWN if self.installed and isinstance(error, Refused) else Loaded.NO
             with suppress(Failure):
                 await self._restore()
             await asyncio.to_thread(staging.close)
+            if isinstance(error, Failure):
+                raise
             raise Failure(State.LOAD_FAILED, "cannot load", error) from error
         # Not in a `finally`: if the agent stops here, the next one needs the old version to roll back to.
         await asyncio.to_thread(staging.close)
-        self.installed = wanted
+        self.installed, self._need = wanted, self._wanted_need
         self._confirm()
+        log.info("Model %s is loaded", self.name)
+
+    async def _swap(self, staging: Staging, wanted: ListedModel) -> None:
+        loader, memory = self._dependencies.loader, self._dependencies.loader.memory
+        if self.loaded is Loaded.YES:
+            self.loaded = Loaded.UNKNOWN  # Some servers drop the old version while they load the new.
+        try:
+            staging.install()
+            growth = await loader.load(self.name, wanted, self._wanted_need, has_loaded=False)
+            if growth > self._wanted_need.size and memory.used > memory.ceiling and not self._is_alone():
+                self._wanted_need = self._wanted_need._replace(measured=growth + self._need.size)
+                await loader.unload(self.name)
+                raise memory.no_room(self._wanted_need)
+        except Exception as error:
+            staging.roll_back()
+            self.loaded = Loaded.UNKNOWN if self.installed and isinstance(error, Refused) else Loaded.NO
+            raise
 
     async def _fetch_while_serving(self, wanted: ListedModel) -> Staging:
         """The old version serves while the new one is fetched, even if the server restarts meanwhile."""
-        fetching = asyncio.create_task(self._fetch(wanted))
+        fetching = asyncio.create_task(self._dependencies.downloads.stage(self.name, wanted, self._abandoned))
         fetching.add_done_callback(lambda _: self._interrupted.set())
         while self.installed and not fetching.done():
             self._interrupted.clear()
@@ -199,20 +250,6 @@ class Model:
                 self._dependencies.on_attempt(self)
             await self._interrupted.wait()
         return await fetching
-
-    async def _fetch(self, wanted: ListedModel) -> Staging:
-        try:
-            return await self._dependencies.downloads.stage(self.name, wanted, self._abandoned)
-        except DownloadError as error:
-            raise Failure(State.DOWNLOAD_FAILED, f"cannot download {redact(wanted.storage_uri)}", error) from error
-
-    async def _load(self) -> None:
-        repository = self._dependencies.repository
-        await repository.load(self.name)
-        log.info("Model %s is loaded", self.name)
-        if not repository.reports_readiness:
-            with suppress(ServerError):
-                await repository.holds(self.name)
 
     def _confirm(self) -> None:
         self.loaded, self._has_served, self.confirmed_at = Loaded.YES, True, time.monotonic()

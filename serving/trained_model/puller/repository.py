@@ -3,18 +3,27 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import closing, suppress
+from time import monotonic
 from urllib.parse import quote
 
-import httpx
+import msgspec
 
-from serving.http.httpx_client import AsyncClient
+from serving.http.errors import ConnectError, HttpError
+from serving.http.headers import JSON
+from serving.http.pool import Pool
+from serving.http.urls import Origin
+from serving.trained_model.server_memory import COLLECT, MEMORY_PATH, MemoryUse
 
 log = logging.getLogger(__name__)
 
 _PARALLEL_CALLS = 4
-_LOAD_SECONDS = 600.0
+LOAD_SECONDS = 600.0
 _QUESTION_SECONDS = 10.0
 _RECONNECT_SECONDS = 0.2
+_STARTING_SECONDS = 60.0
+_DYING_SECONDS = (0, 0.05, 0.25)
+_LARGEST_ANSWER = 2**20
 
 
 class ServerError(Exception):
@@ -25,23 +34,29 @@ class Refused(ServerError):
     """The server answered with an error, so it is known to be running and to have changed nothing."""
 
 
+class ServerEnded(ServerError):
+    """It stopped while it had the call."""
+
+
 class Repository:
-    def __init__(self, host: str, port: int, on_outage: Callable[[], None]) -> None:
-        self._on_outage = on_outage
+    def __init__(self, server: Origin, on_outage: Callable[[], None]) -> None:
+        self._server, self._on_outage = server, on_outage
+        self._pool = Pool()
         self._listening = False
+        self._reconnecting = asyncio.Lock()
         # Separate, so that slow loads do not hide a restart.
         self._commands = asyncio.Semaphore(_PARALLEL_CALLS)
         self._queries = asyncio.Semaphore(_PARALLEL_CALLS)
-        # Servers drop idle connections after a few seconds; meeting that would look like a crash during a load.
-        limits = httpx.Limits(keepalive_expiry=1.5)
-        url = httpx.URL(scheme="http", host=host, port=port)
-        self._client = AsyncClient(base_url=url, limits=limits, trust_env=False, verify=False)
+        self._tells_memory = True
         self.reports_readiness = False
         """Whether `holds` has ever been true. A custom server may offer only load and unload."""
 
     async def load(self, name: str) -> None:
         """Load a model, or replace the version that is loaded."""
         await self._command(name, "load")
+        if not self.reports_readiness:
+            with suppress(ServerError):
+                await self.holds(name)
 
     async def unload(self, name: str) -> None:
         try:
@@ -53,41 +68,96 @@ class Repository:
 
     async def holds(self, name: str) -> bool:
         async with self._queries:
-            response = await self._send("GET", f"/v2/models/{quote(name, safe='')}/ready", _QUESTION_SECONDS)
-        self.reports_readiness |= response.status_code == 200
-        return response.status_code == 200
+            status, _ = await self._send(b"GET", f"/v2/models/{quote(name, safe='')}/ready", _QUESTION_SECONDS)
+        self.reports_readiness |= status == 200
+        return status == 200
 
-    async def _command(self, name: str, verb: str) -> None:
-        async with self._commands:
-            response = await self._send("POST", f"/v2/repository/models/{quote(name, safe='')}/{verb}", _LOAD_SECONDS)
-        if response.status_code != 200:
-            raise Refused(f"the server answered {response.status_code}: {_cause(response)}")
+    async def memory_used(self, *, collect: bool = False) -> int | None:
+        """None from a server that does not say, which is then not asked again."""
+        if not self._tells_memory:
+            return None
+        status, body = await self._send(b"GET", MEMORY_PATH + COLLECT * collect, _QUESTION_SECONDS)
+        if status >= 500:
+            raise Refused(f"the server answered {status}: {_cause(body)}")
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(body, type=MemoryUse).used
+        self._tells_memory = False
+        return None
 
-    async def _send(self, method: str, path: str, timeout: float) -> httpx.Response:
-        body: dict[str, str] | None = {} if method == "POST" else None
-        while True:
-            try:
-                response = await self._client.request(method, path, json=body, timeout=timeout)
-            except httpx.ConnectError:
-                self._note_outage()
-                await asyncio.sleep(_RECONNECT_SECONDS)
-            except httpx.TimeoutException as error:
-                raise ServerError(f"the server gave no answer within {timeout:.0f} s") from error
-            except httpx.RequestError as error:
-                raise ServerError("the server closed the connection; it may have run out of memory") from error
-            else:
-                self._listening = True
-                return response
+    async def wait_listening(self) -> None:
+        """A server that starts loads what it finds. To load that again meanwhile would take its memory twice."""
+        if self._listening:
+            return
+        async with self._reconnecting:
+            deadline = monotonic() + _STARTING_SECONDS
+            while not self._listening:
+                try:
+                    status, _ = await self._exchange(b"GET", "/v2/health/ready", _QUESTION_SECONDS)
+                    self._listening = status != 503 or monotonic() > deadline
+                except ConnectError:
+                    deadline = monotonic() + _STARTING_SECONDS
+                except (HttpError, TimeoutError):
+                    self._listening = monotonic() > deadline
+                if not self._listening:
+                    await asyncio.sleep(_RECONNECT_SECONDS)
 
-    def _note_outage(self) -> None:
+    async def has_ended(self) -> bool:
+        """After a connection broke. A process closes its sockets one by one, so one answer proves nothing."""
+        for pause in _DYING_SECONDS:
+            await asyncio.sleep(pause)
+            if await self.is_gone():
+                return True
+        return False
+
+    async def is_gone(self) -> bool:
+        try:
+            await self._exchange(b"GET", "/v2/health/live", 1)
+        except ConnectError:
+            self.note_outage()
+            return True
+        except (HttpError, TimeoutError):
+            pass
+        return False
+
+    def note_outage(self) -> None:
         if self._listening:
             self._listening = False
             log.warning("The model server has stopped listening; its models will be loaded again when it is back")
             self._on_outage()
 
+    async def _command(self, name: str, verb: str) -> None:
+        async with self._commands:
+            path = f"/v2/repository/models/{quote(name, safe='')}/{verb}"
+            status, body = await self._send(b"POST", path, LOAD_SECONDS)
+        # MLServer loads in a worker, and starts another when that dies with all its models.
+        if status >= 500 and b"stopped unexpectedly" in body:
+            raise ServerEnded(_cause(body))
+        if status != 200:
+            raise Refused(f"the server answered {status}: {_cause(body)}")
 
-def _cause(response: httpx.Response) -> str:
+    async def _send(self, method: bytes, path: str, timeout: float) -> tuple[int, bytes]:
+        while True:
+            await self.wait_listening()
+            try:
+                return await self._exchange(method, path, timeout)
+            except ConnectError:
+                self.note_outage()
+            except TimeoutError as error:
+                raise ServerError(f"the server gave no answer within {timeout:.0f} s") from error
+            except HttpError as error:
+                if await self.has_ended():
+                    raise ServerEnded("the server stopped; it may have run out of memory") from error
+                raise ServerError(f"the server gave no whole answer: {error}") from error
+
+    async def _exchange(self, method: bytes, path: str, timeout: float) -> tuple[int, bytes]:
+        headers, body = (JSON, b"{}") if method == b"POST" else ((), b"")
+        async with asyncio.timeout(timeout):
+            with closing(await self._pool.request(self._server, method, path.encode(), headers, body)) as reply:
+                return reply.status, await reply.read(_LARGEST_ANSWER)
+
+
+def _cause(body: bytes) -> str:
     try:
-        return str(response.json()["error"])
+        return str(msgspec.json.decode(body)["error"])
     except (ValueError, LookupError, TypeError):
-        return response.text.strip() or response.reason_phrase
+        return body.decode(errors="replace").strip() or "no cause"

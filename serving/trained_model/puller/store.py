@@ -5,12 +5,14 @@
     .salver-work-*/scratch      what it needs meanwhile, such as an archive
     .salver-work-*/old/<name>   the version being replaced, until the server has accepted its successor
     .salver-ready               the pod has tried its initial models
+    .salver-cache/<name>        on demand, a model that is not loaded, and so must not be found by a starting server
 
 A model's folder appears and goes by one rename, so a crash at any line leaves a state that `recover` understands.
 """
 
 import re
 import shutil
+import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +25,7 @@ from serving.trained_model.model_list import ListedModel
 
 _NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,252}")
 _MARKERS = "SUCCESS." + "[0-9a-f]" * 64
-_WORK_PREFIX = ".salver-work-"
+WORK_PREFIX = ".salver-work-"
 _READY = ".salver-ready"
 
 
@@ -40,11 +42,12 @@ class Staging:
     def __init__(self, root: Path, name: str) -> None:
         if not _NAME.fullmatch(name):
             raise DownloadError("the model's name cannot be the name of a folder")
-        self._work = Path(tempfile.mkdtemp(prefix=_WORK_PREFIX, dir=root))
+        self._work = Path(tempfile.mkdtemp(prefix=WORK_PREFIX, dir=root))
         self._live = root / name
         self._old = self._work / "old" / name
         self.path = self._work / "new"
         self.scratch = self._work / "scratch"
+        self.file_bytes = 0
         self.path.mkdir()
         self.scratch.mkdir()
 
@@ -54,8 +57,11 @@ class Staging:
             copied_marker.unlink()
         (self.path / f"SUCCESS.{model.digest}").write_bytes(model.encode())
         for path in (self.path, *self.path.rglob("*")):
-            if not path.is_symlink():
-                path.chmod(0o777 if path.is_dir() or path.stat().st_mode & 0o100 else 0o666)
+            status = path.lstat()
+            if not stat.S_ISLNK(status.st_mode):
+                path.chmod(0o777 if stat.S_ISDIR(status.st_mode) or status.st_mode & 0o100 else 0o666)
+            if stat.S_ISREG(status.st_mode):
+                self.file_bytes += status.st_size
 
     def install(self) -> None:
         if self._live.exists():
@@ -84,7 +90,7 @@ class Store:
         """Undo whatever a crash interrupted, and read what is installed."""
         self.root.mkdir(parents=True, exist_ok=True)
         rolled_back = set()
-        for work in list(self.root.glob(f"{_WORK_PREFIX}*")):
+        for work in list(self.root.glob(f"{WORK_PREFIX}*")):
             for old in work.glob("old/*"):
                 self.remove(old.name)
                 old.rename(self.root / old.name)
@@ -98,7 +104,7 @@ class Store:
 
     def remove(self, name: str) -> None:
         if _NAME.fullmatch(name) and (self.root / name).exists():
-            work = Path(tempfile.mkdtemp(prefix=_WORK_PREFIX, dir=self.root))
+            work = Path(tempfile.mkdtemp(prefix=WORK_PREFIX, dir=self.root))
             (self.root / name).rename(work / "trash")
             shutil.rmtree(work, ignore_errors=True)
 

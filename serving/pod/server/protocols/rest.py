@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes
 
 from serving.http.codings import codings_of, decode
 from serving.http.errors import HttpError, Unavailable
-from serving.http.headers import JSON
+from serving.http.headers import JSON, is_forwarded
 from serving.http.messages import Request, Response
 from serving.pod.server.inference import Call, Inference
 from serving.pod.server.protocols import openapi, v1, v2
@@ -16,6 +16,7 @@ from serving.pod.server.protocols.bodies import encode_json, parse_json
 from serving.pod.server.protocols.metadata import SERVER, model_metadata
 from serving.pod.server.repository import Models
 from serving.pod.server.tables.forms import BadInput, Table
+from serving.trained_model.server_memory import COLLECT, MEMORY_PATH
 
 _INDEX_BYTES = 2**16
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 300
@@ -58,6 +59,7 @@ class RestRoutes:
             _Route("POST", "/v2/repository/index", "Each model's state", self._index),
             _Route("POST", f"/v2/repository{model}/load", "Load or reload a model", self._load),
             _Route("POST", f"/v2/repository{model}/unload", "Unload a model", self._unload),
+            _Route("GET", MEMORY_PATH, "", self._memory),
         ]
         described = openapi.document([route[:3] for route in routes if route.summary])
         routes.append(_Route("GET", openapi.PATH, "", _constant(described)))
@@ -145,6 +147,11 @@ class RestRoutes:
     async def _unload(self, request: Request, name: str) -> Response:
         await self._models.unload(name)
         return _json({"name": name, "unload": True})
+
+    async def _memory(self, request: Request, _: str) -> Response:
+        if is_forwarded(request.headers):
+            raise HttpError(404, "this page is for the pod's own agent")
+        return _json({"used": await self._models.memory_used(request.target.endswith(COLLECT.encode()))})
 
 
 def _pattern(path: str) -> re.Pattern[str]:

@@ -1,0 +1,187 @@
+"""A request for a model that loads on demand: to the pod that has it, and there to the server, with the model held.
+
+It is passed on once. So pods that disagree about their siblings may load a model twice, but never form a loop.
+"""
+
+import asyncio
+import hmac
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
+from time import monotonic
+
+from serving.access.concurrency import Concurrency
+from serving.http.errors import ConnectError, HttpError, UpstreamError
+from serving.http.headers import first
+from serving.http.messages import Body, Request, Response
+from serving.http.picker import least_busy
+from serving.http.proxy import body_of, forward
+from serving.pod.agent.model_calls import Call, call_of, listing, model_in_call, readiness
+from serving.trained_model.on_demand.cache import ServerDown, UnknownModel
+from serving.trained_model.on_demand.placement import ranking
+from serving.trained_model.on_demand.replica import Replica
+from serving.trained_model.on_demand.siblings import GREETING_PATH, Sibling, only_siblings
+from serving.trained_model.on_demand.slot import Slot
+
+Send = Callable[[Request, Body], Awaitable[Response]]
+"""To one of the server's ports."""
+
+_HEADER = b"salver-sibling"
+"""On a request, a proof and which of the server's ports. On an answer, a proof and the load or `_DECLINED`."""
+_DECLINED = b"declined"
+_MOST_TRIES = 3
+_HOP = 2
+"""A sibling's copy is used once it has this many requests fewer than the pod's own."""
+
+
+class ModelRouter:
+    def __init__(self, replica: Replica, ports: Sequence[Send], concurrency: Concurrency) -> None:
+        self._replica, self._cache, self._siblings = replica, replica.cache, replica.siblings
+        self._ports, self._concurrency = ports, concurrency
+
+    @staticmethod
+    def holds_body(request: Request) -> bool:
+        return (call := call_of(request)) is not None and call.kind != "stream"
+
+    async def handle(self, port: int, request: Request, body: Body | None = None) -> Response:
+        """For a caller. The body is held, so that it can be sent again if a pod goes."""
+        if (call := call_of(request)) is None:
+            return await self._ports[port](request, await body_of(request) if body is None else body)
+        body, model = await self._read(request, call, body)
+        if call.kind in ("names", "index") and isinstance(body, bytes):
+            usable = {name: self._cache.is_usable(entry) for name, entry in self._replica.listed.entries.items()}
+            return listing(request, call, body, usable)
+        for pod in self._pods_for(request, model):
+            if sibling := self._siblings.by_pod.get(pod):
+                if response := await self._ask(sibling, port, request, body):
+                    self._cache.counts.forwarded += 1
+                    return response
+            elif pod == self._replica.pod:
+                try:
+                    return await self._serve(port, request, body, call, model, waits_for_server=False)
+                except ServerDown:
+                    pass
+        return await self._serve(port, request, body, call, model, waits_for_server=True)
+
+    async def handle_sibling(self, request: Request) -> Response:
+        """The pod that it entered has checked its key, counted it and logged it."""
+        if request.target == GREETING_PATH:
+            return await self._siblings.answer_greeting(request, self._replica.greeting())
+        proof, _, number = (first(request.headers, _HEADER) or b"").partition(b" ")
+        proofs = self._siblings.own_proofs
+        if not (proofs and hmac.compare_digest(proof, proofs.asking)):
+            raise only_siblings()
+        request.headers = [header for header in request.headers if header[0] != _HEADER]
+        try:
+            if (call := call_of(request)) is None or int(number) >= len(self._ports):
+                raise UnknownModel("")
+            body, model = await self._read(request, call, None)
+            response = await self._serve(int(number), request, body, call, model, waits_for_server=False)
+        except HttpError as error:
+            note = _DECLINED if isinstance(error, UnknownModel | ServerDown) else b"%d" % self._replica.load
+            error.headers = (*error.headers, (_HEADER, b"%b %b" % (proofs.answering, note)))
+            raise
+        response.headers = [(_HEADER, b"%b %d" % (proofs.answering, self._replica.load)), *response.headers]
+        return response
+
+    async def _read(self, request: Request, call: Call, body: Body | None) -> tuple[Body, str]:
+        if call.kind == "stream":
+            return request if body is None else body, await model_in_call(request, None)
+        if not isinstance(body, bytes):
+            body = await request.read()
+        if call.model or call.kind in ("names", "index"):
+            return body, call.model
+        return body, await model_in_call(request, body)
+
+    def _pods_for(self, request: Request, model: str) -> Iterator[str]:
+        replica, best = self._replica, None
+        if busy := replica.busy.get(model):
+            best = busy.served_by[0]
+            if len(busy.served_by) > 1:
+                loads = {pod: each.load + len(each.open) + _HOP for pod, each in self._siblings.by_pod.items()}
+                best = least_busy(request, busy.served_by, loads | {replica.pod: replica.load})
+            yield best
+        yield from (pod for pod in ranking(model, replica.homes)[:_MOST_TRIES] if pod != best)
+
+    async def _ask(self, sibling: Sibling, port: int, request: Request, body: Body) -> Response | None:
+        """None if it has no answer that is known to be its own. A prediction changes nothing, so it can be repeated."""
+        headers, response = request.headers, None
+        request.headers = [(_HEADER, b"%b %d" % (sibling.proofs.asking, port)), *headers]
+        try:
+            async with asyncio.timeout(None) as waiting:
+                sibling.open.add(waiting)
+                try:
+                    response = await forward(request, self._siblings.pool, sibling.origin, body=body)
+                finally:
+                    sibling.open.discard(waiting)
+        except ConnectError:
+            return None
+        except (UpstreamError, TimeoutError):
+            pass
+        finally:
+            request.headers = headers
+        if response:
+            proof, _, note = (first(response.headers, _HEADER) or b"").partition(b" ")
+            if note.isdigit() and hmac.compare_digest(proof, sibling.proofs.answering):
+                sibling.load = int(note)
+                response.headers = [header for header in response.headers if header[0] != _HEADER]
+                return response
+            _drop(response)
+        if not isinstance(body, bytes):
+            raise UpstreamError("the pod that has the model did not take the stream")
+        return None
+
+    async def _serve(
+        self, port: int, request: Request, body: Body, call: Call, model: str, *, waits_for_server: bool
+    ) -> Response:
+        cache = self._cache
+        if call.kind == "ready" and (entry := cache.entry(model)).checked:
+            return readiness(request, model, cache.is_usable(entry))
+        for is_last in (False, False, True):
+            slot = cache.hold_if_loaded(model) or await cache.hold(model, waits_for_server=waits_for_server)
+            try:
+                response = await self._send(port, request, body, slot)
+            except ConnectError:
+                if is_last or not await cache.repository.is_gone():
+                    raise
+                continue
+            except UpstreamError:
+                await cache.note_broken_answer(slot)
+                raise
+            if is_last or not (_is_not_found(response) and isinstance(body, bytes) and await cache.is_lost(slot)):
+                break
+            _drop(response)
+        return response
+
+    async def _send(self, port: int, request: Request, body: Body, slot: Slot) -> Response:
+        """The model is released when the server is done with the request."""
+        self._replica.load += 1
+        release, has_place = partial(self._release, slot, monotonic()), self._concurrency.try_enter()
+        try:
+            if not has_place:
+                await self._concurrency.wait_to_enter()
+                has_place = True
+            response = await self._ports[port](request, body)
+        except BaseException:
+            release(has_place=has_place)
+            raise
+        slot.crashes = 0
+        if type(response.body) is bytes and not response.takeover:
+            release()
+        else:
+            response.add_done_callback(release)
+        return response
+
+    def _release(self, slot: Slot, began: float, *, has_place: bool = True) -> None:
+        self._replica.load -= 1
+        self._cache.release(slot, began)
+        if has_place:
+            self._concurrency.leave()
+
+
+def _is_not_found(response: Response) -> bool:
+    return response.status == 404 or first(response.headers, b"grpc-status") == b"5"
+
+
+def _drop(response: Response) -> None:
+    if response.on_done:
+        response.on_done()

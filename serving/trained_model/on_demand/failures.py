@@ -1,0 +1,51 @@
+"""The versions that would not load in this pod, and when each is tried again."""
+
+import logging
+from dataclasses import dataclass
+from time import monotonic
+
+from serving.trained_model.agent_report import State
+from serving.trained_model.model_list import Entry, ListedModel
+from serving.trained_model.puller.failure import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, Failure
+
+log = logging.getLogger(__name__)
+
+_LONGEST_FOR_A_REQUEST = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    state: State
+    message: str
+    at: float
+    pause: float
+
+    def is_due(self, *, for_a_request: bool = False) -> bool:
+        """A request brings the next try forward, so that a store's outage is over when it is over."""
+        return monotonic() - self.at >= (min(self.pause, _LONGEST_FOR_A_REQUEST) if for_a_request else self.pause)
+
+
+class Failures:
+    def __init__(self) -> None:
+        self._failed: dict[tuple[str, ListedModel], Failed] = {}
+
+    def of(self, name: str, version: ListedModel) -> Failed | None:
+        return self._failed.get((name, version))
+
+    def names(self) -> set[str]:
+        return {name for name, _ in self._failed}
+
+    def note(self, name: str, version: ListedModel, failure: Failure) -> None:
+        earlier = self.of(name, version)
+        pause = min(2 * earlier.pause, LONGEST_RETRY_SECONDS) if earlier else FIRST_RETRY_SECONDS
+        self._failed[name, version] = Failed(failure.state, str(failure), monotonic(), pause)
+        if failure.state is not State.CRASHED_SERVER:
+            log.warning("Model %s: %s; trying again in %.0f s", name, failure, pause)
+
+    def clear(self, name: str, version: ListedModel) -> bool:
+        return self._failed.pop((name, version), None) is not None
+
+    def forget_unlisted(self, entries: dict[str, Entry]) -> None:
+        for name, version in list(self._failed):
+            if name not in entries or version not in (entries[name].model_spec, entries[name].previous):
+                del self._failed[name, version]
