@@ -2,7 +2,7 @@
 
 import asyncio
 import shutil
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import click
@@ -21,10 +21,11 @@ def require(tool: str, package: str) -> None:
         raise Failure(f"this benchmark needs {tool}, which is not on PATH. On Debian: apt install {package}")
 
 
-def run(coroutine: Coroutine[Any, Any, T]) -> T:
+def run(coroutine: Coroutine[Any, Any, T], new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None) -> T:
     """Like `asyncio.run`, but a task's Failure or the API server's refusal ends in its message, not a traceback."""
     try:
-        return asyncio.run(coroutine)
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            return runner.run(coroutine)
     except Exception as error:
         first = error
         while isinstance(first, ExceptionGroup):

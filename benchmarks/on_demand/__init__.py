@@ -1,0 +1,1 @@
+"""Many more TrainedModels than fit in three replicas, loaded on demand."""
