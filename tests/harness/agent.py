@@ -13,6 +13,7 @@ import tarfile
 import threading
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -172,6 +173,9 @@ class Program:
                 os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
+    def peak_bytes(self):
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
     def log(self):
         return self.log_file.read_text()
 
@@ -204,9 +208,9 @@ class Agent(Program):
 
 
 class ModelServer(Program):
-    def __init__(self, folder):
+    def __init__(self, folder, *further):
         port = free_port()
-        flags = [f"--model_dir={folder}", f"--http_port={port}", "--enable_grpc=false"]
+        flags = [f"--model_dir={folder}", f"--http_port={port}", "--enable_grpc=false", *further]
         command = [sys.executable, "-m", "salver", "model-server", *flags]
         super().__init__(command, port, "/v2/health/live", folder.with_name("server.log"))
 
@@ -225,10 +229,11 @@ def list_models(folder, **uris):
     mount(folder, json.dumps(entries).encode())
 
 
-def mount(folder, content):
+def mount(folder, content, beside=None):
     version = folder / f"..{os.urandom(6).hex()}"
     version.mkdir(parents=True)
-    (version / "models.json").write_bytes(content)
+    for name, text in {"models.json": content, **(beside or {})}.items():
+        (version / name).write_bytes(text)
     (folder / "..data_tmp").symlink_to(version.name)
     (folder / "..data_tmp").rename(folder / "..data")
     with suppress(FileExistsError):

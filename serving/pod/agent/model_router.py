@@ -26,8 +26,11 @@ Send = Callable[[Request, Body], Awaitable[Response]]
 """To one of the server's ports."""
 
 _HEADER = b"salver-sibling"
-"""On a request, a proof and which of the server's ports. On an answer, a proof and the load or `_DECLINED`."""
+"""On a request: a proof, which of the server's ports, and a mark. On an answer: a proof, the pod's load, and a mark."""
 _DECLINED = b"declined"
+"""In place of a load."""
+_SUSPECT = b"suspect"
+"""The one mark: a server has ended with this model."""
 _MOST_TRIES = 3
 _HOP = 2
 """A sibling's copy is used once it has this many requests fewer than the pod's own."""
@@ -52,7 +55,7 @@ class ModelRouter:
             return listing(request, call, body, usable)
         for pod in self._pods_for(request, model):
             if sibling := self._siblings.by_pod.get(pod):
-                if response := await self._ask(sibling, port, request, body):
+                if response := await self._ask(sibling, port, request, body, model):
                     self._cache.counts.forwarded += 1
                     return response
             elif pod == self._replica.pod:
@@ -66,8 +69,7 @@ class ModelRouter:
         """The pod that it entered has checked its key, counted it and logged it."""
         if request.target == GREETING_PATH:
             return await self._siblings.answer_greeting(request, self._replica.greeting())
-        proof, _, number = (first(request.headers, _HEADER) or b"").partition(b" ")
-        proofs = self._siblings.own_proofs
+        (proof, number, mark), proofs, model = _fields(request.headers), self._siblings.own_proofs, ""
         if not (proofs and hmac.compare_digest(proof, proofs.asking)):
             raise only_siblings()
         request.headers = [header for header in request.headers if header[0] != _HEADER]
@@ -75,10 +77,11 @@ class ModelRouter:
             if (call := call_of(request)) is None or int(number) >= len(self._ports):
                 raise UnknownModel("")
             body, model = await self._read(request, call, None)
+            self._take_mark(model, mark)
             response = await self._serve(int(number), request, body, call, model, waits_for_server=False)
         except HttpError as error:
             note = _DECLINED if isinstance(error, UnknownModel | ServerDown) else b"%d" % self._replica.load
-            error.headers = (*error.headers, (_HEADER, b"%b %b" % (proofs.answering, note)))
+            error.headers = (*error.headers, (_HEADER, b"%b %b %b" % (proofs.answering, note, self._mark(model))))
             raise
         response.headers = [(_HEADER, b"%b %d" % (proofs.answering, self._replica.load)), *response.headers]
         return response
@@ -102,10 +105,10 @@ class ModelRouter:
             yield best
         yield from (pod for pod in ranking(model, replica.homes)[:_MOST_TRIES] if pod != best)
 
-    async def _ask(self, sibling: Sibling, port: int, request: Request, body: Body) -> Response | None:
+    async def _ask(self, sibling: Sibling, port: int, request: Request, body: Body, model: str) -> Response | None:
         """None if it has no answer that is known to be its own. A prediction changes nothing, so it can be repeated."""
         headers, response = request.headers, None
-        request.headers = [(_HEADER, b"%b %d" % (sibling.proofs.asking, port)), *headers]
+        request.headers = [(_HEADER, b"%b %d %b" % (sibling.proofs.asking, port, self._mark(model))), *headers]
         try:
             async with asyncio.timeout(None) as waiting:
                 sibling.open.add(waiting)
@@ -120,8 +123,12 @@ class ModelRouter:
         finally:
             request.headers = headers
         if response:
-            proof, _, note = (first(response.headers, _HEADER) or b"").partition(b" ")
-            if note.isdigit() and hmac.compare_digest(proof, sibling.proofs.answering):
+            proof, note, mark = _fields(response.headers)
+            if is_proven := hmac.compare_digest(proof, sibling.proofs.answering):
+                self._take_mark(model, mark)
+            if is_proven and note.isdigit():
+                if not mark:
+                    self._cache.suspects.since.pop(model, None)
                 sibling.load = int(note)
                 response.headers = [header for header in response.headers if header[0] != _HEADER]
                 return response
@@ -129,6 +136,13 @@ class ModelRouter:
         if not isinstance(body, bytes):
             raise UpstreamError("the pod that has the model did not take the stream")
         return None
+
+    def _mark(self, model: str) -> bytes:
+        return _SUSPECT if model in self._cache.suspects.since else b""
+
+    def _take_mark(self, model: str, mark: bytes) -> None:
+        if mark == _SUSPECT and (entry := self._replica.listed.entries.get(model)):
+            self._cache.suspects.hear(model, entry.model_spec)
 
     async def _serve(
         self, port: int, request: Request, body: Body, call: Call, model: str, *, waits_for_server: bool
@@ -145,7 +159,7 @@ class ModelRouter:
                     raise
                 continue
             except UpstreamError:
-                await cache.note_broken_answer(slot)
+                cache.suspects.add(model)
                 raise
             if is_last or not (_is_not_found(response) and isinstance(body, bytes) and await cache.is_lost(slot)):
                 break
@@ -160,11 +174,13 @@ class ModelRouter:
             if not has_place:
                 await self._concurrency.wait_to_enter()
                 has_place = True
-            response = await self._ports[port](request, body)
+            if slot.loaded and slot.name in (suspects := self._cache.suspects).since:
+                response = await suspects.try_alone(slot.name, slot.loaded, partial(self._ports[port], request, body))
+            else:
+                response = await self._ports[port](request, body)
         except BaseException:
             release(has_place=has_place)
             raise
-        slot.crashes = 0
         if type(response.body) is bytes and not response.takeover:
             release()
         else:
@@ -176,6 +192,10 @@ class ModelRouter:
         self._cache.release(slot, began)
         if has_place:
             self._concurrency.leave()
+
+
+def _fields(headers: Sequence[tuple[bytes, bytes]]) -> list[bytes]:
+    return [*(first(headers, _HEADER) or b"").split(), b"", b"", b""][:3]
 
 
 def _is_not_found(response: Response) -> bool:

@@ -13,10 +13,11 @@ from serving.http.urls import Origin
 from serving.trained_model.cache_report import CacheCounts
 from serving.trained_model.model_list import Entry, ListedModel
 from serving.trained_model.on_demand.disk import Disk
-from serving.trained_model.on_demand.failures import Failures
+from serving.trained_model.on_demand.failures import Failures, cannot_load
 from serving.trained_model.on_demand.loading import Loading
 from serving.trained_model.on_demand.room import Room
 from serving.trained_model.on_demand.slot import Outcome, Slot
+from serving.trained_model.on_demand.suspects import Suspects
 from serving.trained_model.on_demand.thrashing import Thrashing
 from serving.trained_model.puller.downloads import PARALLEL_DOWNLOADS, Downloads
 from serving.trained_model.puller.loader import Loader
@@ -55,12 +56,12 @@ class Cache:
         self.repository = Repository(server, self._note_outage)
         self.loader = Loader(self.repository, self.memory)
         self.room = Room(self.loader, self.disk, self.thrashing)
+        self.suspects = Suspects(self.loader, on_news)
         self.server_is_up = asyncio.Event()
         downloads = Downloads(store, PARALLEL_DOWNLOADS)
         self.loading = Loading(
             self.loader, downloads, self.disk, self.room, self.failures, self.counts, self.server_is_up, on_news
         )
-        self._on_news = on_news
         self._queue = Queue[str](_WAITING_FOR_EACH, _WAITING_IN_ALL)
         self._strays: set[str] = set()
         """Those that the server may hold though nobody counts them."""
@@ -141,16 +142,6 @@ class Cache:
                 return True
         return not slot.loaded
 
-    async def note_broken_answer(self, slot: Slot) -> None:
-        """One end of the server says little, as every model in use sees it. Two with no answer between them do."""
-        version, crashes = slot.loaded or slot.files, slot.crashes
-        if await self.repository.has_ended() and version and not self.loader.is_stopping:
-            slot.crashes, self.loader.suspected[slot.name, version.digest] = crashes + 1, monotonic()
-            if slot.crashes > 1:
-                cause = "set aside, since the model server ended twice in a row while it had a request for it"
-                self.loader.put_aside((slot.name, version.digest), cause)
-                self._on_news()
-
     def take_list(self) -> None:
         entries, settings = self.listed.entries, self.listed.settings
         self.memory.assumed_own = settings.server_bytes
@@ -163,6 +154,7 @@ class Cache:
                 slot.passed = None
             if slot.work and slot.work.version not in ((entry.model_spec, entry.previous) if entry else ()):
                 slot.work.abandoned.set()
+        self.suspects.since = {name: at for name, at in self.suspects.since.items() if name in entries}
         self.disk.trim()
 
     async def drop(self, slot: Slot) -> None:
@@ -208,11 +200,11 @@ class Cache:
             if outcome is Outcome.NO_ROOM:
                 raise QueueFull(f"there is no room for model {slot.name} beside the models that are in use")
             if outcome is Outcome.SERVER_ENDED:
-                # If the model is to blame, the request would take down each pod that it went on to.
+                self.suspects.add(slot.name)
                 raise UpstreamError(f"the model server ended while it loaded model {slot.name}")
 
     def _next_version(self, entry: Entry) -> ListedModel:
-        """The listed one, unless it has failed. The cause stays out of the answer, since it may name a bucket."""
+        """The listed one, unless it has failed."""
         name, wanted = entry.model_name, entry.model_spec
         allowed = [*(() if self.loader.refusal(entry) else (wanted,)), *filter(None, [entry.previous])]
         failed = [self.failures.of(name, version) for version in allowed]
@@ -220,4 +212,4 @@ class Cache:
             return allowed[failed.index(None)]
         if failed and failed[-1] and failed[-1].is_due(for_a_request=True):
             return allowed[-1]
-        raise Unavailable(f"model {name} cannot be loaded; the status of its TrainedModel says why")
+        raise cannot_load(name)

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 from time import monotonic
 
+from serving.http.errors import Unavailable
 from serving.trained_model.agent_report import State
 from serving.trained_model.model_list import Entry, ListedModel
 from serving.trained_model.puller.failure import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, Failure
@@ -23,6 +24,11 @@ class Failed:
     def is_due(self, *, for_a_request: bool = False) -> bool:
         """A request brings the next try forward, so that a store's outage is over when it is over."""
         return monotonic() - self.at >= (min(self.pause, _LONGEST_FOR_A_REQUEST) if for_a_request else self.pause)
+
+
+def cannot_load(name: str) -> Unavailable:
+    """The cause stays out of a caller's answer, since it may name a bucket."""
+    return Unavailable(f"model {name} cannot be loaded; the status of its TrainedModel says why")
 
 
 class Failures:

@@ -83,7 +83,7 @@ class Replica:
     def greeting(self) -> Greeting:
         cache = self.cache
         set_aside = [(*identity, cause) for identity, cause in cache.loader.set_aside.items()]
-        suspects = [identity for identity, at in cache.loader.suspected.items() if monotonic() - at < _SUSPECT_SECONDS]
+        suspects = [name for name, at in cache.suspects.since.items() if at and monotonic() - at < _SUSPECT_SECONDS]
         process, limit = self.siblings.process, self._memory_limit
         greeting = Greeting(self.pod, process, "serving", self.load, self._uses(), set_aside, suspects, limit)
         if self._is_leaving:
@@ -139,10 +139,8 @@ class Replica:
                 is_listed = name in entries and entries[name].model_spec.digest == digest
                 if is_listed and self._memory_limit <= sibling.greeting.memory_limit:
                     loader.set_aside.setdefault((name, digest), cause)
-            for name, digest in sibling.greeting.suspects:
-                if name in entries:
-                    loader.suspect((name, digest))
-                    self.cache.slot(name).crashes = 1
+            for name in entries.keys() & sibling.greeting.suspects:
+                self.cache.suspects.hear(name, entries[name].model_spec)
         self._place()
 
     async def _watch_memory(self) -> None:

@@ -40,8 +40,8 @@ class Greeting(msgspec.Struct):
     models: dict[str, Use] = {}
     set_aside: list[tuple[str, str, str]] = []
     """The name, the version's digest and the cause."""
-    suspects: list[tuple[str, str]] = []
-    """The server has lately ended with these. If one is to blame, it must not get two tries on each pod."""
+    suspects: list[str] = []
+    """The server has lately ended with these."""
     memory_limit: int = 0
 
 

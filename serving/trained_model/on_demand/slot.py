@@ -36,8 +36,6 @@ class Slot:
     loaded_at: float = 0
     evicted_at: float = -1e9
     load_seconds: float = 0
-    crashes: int = 0
-    """Times that the server ended with a request for it, since it last answered one."""
     hits: int = 0
     misses: int = 0
     busy_seconds: float = 0

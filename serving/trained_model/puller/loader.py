@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
-from time import monotonic
 
 from serving.trained_model.agent_report import State
 from serving.trained_model.model_list import Entry, ListedModel
@@ -33,8 +32,6 @@ class Loader:
         self._loading: dict[Identity, bool] = {}
         """Whether each has loaded before."""
         self._begun = 0
-        self.suspected: dict[Identity, float] = {}
-        """When the server last ended with each, in this pod."""
         self._suspicions = Counter[Identity]()
         self._suspects: dict[Identity, bool] = {}
 
@@ -50,7 +47,7 @@ class Loader:
         return Failure(State.CRASHED_SERVER, cause) if cause else None
 
     def forget_unlisted(self, entries: dict[str, Entry]) -> None:
-        for records in (self.set_aside, self.suspected, self._suspicions):
+        for records in (self.set_aside, self._suspicions):
             for name, digest in list(records):
                 if name not in entries or entries[name].model_spec.digest != digest:
                     del records[name, digest]
@@ -63,8 +60,8 @@ class Loader:
     async def turn(self, name: str, version: ListedModel, *, has_loaded: bool) -> AsyncIterator[None]:
         is_suspect = (name, version.digest) in self._suspicions
         seconds = LOAD_SECONDS if is_suspect else _FIRST_LOAD_SECONDS
-        first_load = nullcontext() if has_loaded and not is_suspect else self._held(self._first_load, seconds)
-        async with first_load, self._held(self._turn, _TURN_SECONDS):
+        first_load = nullcontext() if has_loaded and not is_suspect else self.held(self._first_load, seconds)
+        async with first_load, self.held(self._turn, _TURN_SECONDS):
             yield
 
     async def measure(self, *, collect: bool = False) -> None:
@@ -98,7 +95,7 @@ class Loader:
         await self.measure()
 
     def suspect(self, identity: Identity) -> None:
-        """It was loading as another pod's server ended."""
+        """Another pod's server has ended with it."""
         self._suspicions[identity] = 1
 
     def put_aside(self, identity: Identity, cause: str) -> None:
@@ -112,7 +109,6 @@ class Loader:
         if self.is_stopping or (new and identity not in new):
             return
         self._suspicions[identity] += 1
-        self.suspected[identity] = monotonic()
         if new == [identity] or self._suspicions[identity] > 1:
             limit = f" Its limit is {in_mib(self.memory.limit)}." if self.memory.is_limited else ""
             cause = f"set aside, since loading it ended the model server, which crashed or ran out of memory.{limit}"
@@ -120,7 +116,7 @@ class Loader:
             raise Failure(State.CRASHED_SERVER, cause) from error
 
     @asynccontextmanager
-    async def _held(self, lock: asyncio.Lock, seconds: float) -> AsyncIterator[None]:
+    async def held(self, lock: asyncio.Lock, seconds: float) -> AsyncIterator[None]:
         """The time runs only once the server listens, or all that waited through a restart would go together."""
         held: list[asyncio.Lock] = []
 
