@@ -39,6 +39,7 @@ def cache_json(row: PodCache) -> Manifest:
     return _pod_json(row) | {
         "loaded": report.loaded,
         "listed": report.listed,
+        "siblings": report.siblings,
         "memoryUsedBytes": report.memory_used,
         "memoryLimitBytes": report.memory_limit,
         "memoryIsMeasured": report.is_measured,

@@ -49,7 +49,7 @@ def entry(name, uri, memory="1Mi", **marks):
 
 
 class Pod:
-    def __init__(self, name, pods, limit_mib, on_demand, server):
+    def __init__(self, name, pods, limit_mib, on_demand, server, further):
         self.name, self.sibling_port, self.report_port = name, free_port(), free_port()
         self.folder = pods.folder / name
         self.models, self.configs = self.folder / "models", self.folder / "configs"
@@ -60,7 +60,7 @@ class Pod:
             flags += ["--on-demand", f"--siblings={self.folder / 'siblings'}", f"--sibling-port={self.sibling_port}"]
             flags += [f"--access-dir={pods.folder / 'access'}", f"--report-port={self.report_port}"]
         env = {"SALVER_POD_NAME": name, "SALVER_MODEL_SERVER_MEMORY": str(limit_mib * MIB)}
-        self.agent = Agent(self.folder, self.server.port, *flags, env=env)
+        self.agent = Agent(self.folder, self.server.port, *flags, *further(self.server), env=env)
         self.post = self.agent.http.post
 
     def predict(self, model):
@@ -118,9 +118,9 @@ class Pods:
             pod.mount(*self._list)
             wait_for(lambda: pod.agent.report()["listDigest"] != before)  # noqa: B023
 
-    def start(self, *names, limit_mib=1024, on_demand=True, server=ModelServer):
+    def start(self, *names, limit_mib=1024, on_demand=True, server=ModelServer, flags=lambda server: ()):
         """As a Service does, it lists them once they are Ready."""
-        pods = [Pod(name, self, limit_mib, on_demand, server) for name in names]
+        pods = [Pod(name, self, limit_mib, on_demand, server, flags) for name in names]
         for pod in pods:
             pod.mount(*self._list)
             pod.know(*(each.sibling_port for each in self.ready))

@@ -160,6 +160,30 @@ def test_a_new_trained_model_answers(real_node, models, capsys):
         print(f"\nSeconds from creating a TrainedModel to its first answer: {', '.join(f'{s:.2f}' for s in seconds)}")
 
 
+def test_pods_that_load_on_demand_find_each_other_and_roll_without_a_failure(real_node, models):
+    def caches():
+        return json.loads(real_node.salver("top", "many", "--interval=0.2", "-o=json", "-n", "models"))["caches"]
+
+    def pods():
+        return {pod["metadata"]["name"] for pod in models.list("Pod", labels={"app": "isvc.many-predictor"})}
+
+    predictor, on_demand = sklearn() | {"minReplicas": 2}, {"salver.dev/model-loading": "on-demand"}
+    models.apply(resource("InferenceService", "many", {"predictor": predictor}, annotations=on_demand))
+    model = {"storageUri": MODEL_URI, "framework": "sklearn", "memory": "300Mi"}
+    for number in range(6):
+        models.apply(resource("TrainedModel", f"many-{number}", {"inferenceService": "many", "model": model}))
+    urls = [address(models, "TrainedModel", f"many-{number}") for number in range(6)]
+    assert [predictions(real_node.post(url, FLOWERS, until=200)) for url in urls] == [[SPECIES]] * 6
+    wait_for(lambda: [each["siblings"] for each in caches()] == [1, 1], PATIENCE, "the siblings to meet")
+
+    before, answers = pods(), real_node.post(urls[0], FLOWERS, seconds=2)
+    predictor["model"]["env"] = [{"name": "AGAIN", "value": "yes"}]
+    models.apply(resource("InferenceService", "many", {"predictor": predictor}, annotations=on_demand))
+    wait_for(lambda: answers.extend(real_node.post(urls[0], FLOWERS, seconds=3)) or not before & pods(), PATIENCE)
+    assert [each for each in predictions(answers) if each != SPECIES] == []
+    models.delete("InferenceService", "many")
+
+
 def test_200_requests_wake_a_sleeping_service_once(real_node, models):
     def asleep():
         deployment = models.get("Deployment", "sleepy-predictor")

@@ -78,6 +78,7 @@ class Siblings:
         self.process = secrets.token_hex(16)
         self._source, self._port, self._token, self._own_pod = source, port, token, own_pod
         self._listed: set[Origin] = set()
+        self._silent: set[Origin] = set()
         self._own_proofs = (b"", Proofs(b"", b""))
 
     @property
@@ -93,7 +94,8 @@ class Siblings:
                 self._listed = await self._look_up()
         origins = [*self._listed, *{each.origin for each in self.by_pod.values()} - self._listed]
         found: dict[str, Sibling] = {}
-        for origin, greeting in zip(origins, await asyncio.gather(*map(self._greet, origins)), strict=True):
+        greetings = dict(zip(origins, await asyncio.gather(*map(self._greet, origins)), strict=True))
+        for origin, greeting in greetings.items():
             if greeting and greeting.pod != self._own_pod and greeting.pod not in found:
                 found[greeting.pod] = self._renewed(origin, greeting)
         for pod, lost in self.by_pod.items():
@@ -102,9 +104,11 @@ class Siblings:
                 for waiting in lost.open:
                     if not waiting.expired():
                         waiting.reschedule(0)
-        if found.keys() != self.by_pod.keys():
-            log.info("Siblings: %s", ", ".join(sorted(found)) or "none")
-        self.by_pod = found
+        silent = {origin for origin, greeting in greetings.items() if not greeting and origin in self._listed}
+        if found.keys() != self.by_pod.keys() or silent != self._silent:
+            unheard = f". No answer from {', '.join(sorted(map(str, silent)))}" if silent else ""
+            log.info("Siblings: %s%s", ", ".join(sorted(found)) or "none", unheard)
+        self.by_pod, self._silent = found, silent
 
     async def answer_greeting(self, request: Request, own: Greeting) -> Response:
         token, nonce = self._token(), await request.read(_NONCE_BYTES)
