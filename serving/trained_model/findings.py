@@ -75,7 +75,7 @@ def _with_findings(entry: Entry, findings: list[Finding], replicas: Sequence[Rep
 
     # A pod that has not heard of this version, or is still replacing the last, would answer with the wrong one.
     settled = {each.replica.pod for each in findings if each.report.state is not State.LOADING}
-    is_known = all(each.pod in settled for each in replicas if each.ready and isinstance(each.answer, AgentReport))
+    is_known = all(each.pod in settled for each in replicas if isinstance(each.answer, AgentReport))
     loads = [each.report for each in findings if each.report.state is State.LOADED]
     if not (loads and is_known) or (entry.checked and not entry.held_back):
         return entry

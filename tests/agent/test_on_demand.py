@@ -190,6 +190,15 @@ class TestSeveralPods:
         assert [[pod.predict(f"m{n}") for n in range(12)] for pod in pods[:2]] == [list(range(12))] * 2
         assert {seen.path for seen in stranger.seen} == {"/salver/v1/greeting"}
 
+    def test_a_home_whose_list_is_behind_does_not_answer_with_the_old_version(self, model_pods, file_server):
+        model_pods.list(entry("a", file_server.model(1), checked=True))
+        (other,) = set(model_pods.start("p", "q")) - {model_pods.home("a")}
+        assert other.predict("a") == 1
+        before = other.agent.report()["listDigest"]
+        other.mount([entry("a", file_server.model(2), checked=True)])
+        wait_for(lambda: other.agent.report()["listDigest"] != before)
+        assert other.predict("a") == 2
+
     @pytest.mark.parametrize(
         ("content", "checked", "most"),
         [(CRASHES_ON_LOAD, False, 1), (CRASHES_ON_LOAD, True, 2), (CRASHES_ON_PREDICT, True, 2)],

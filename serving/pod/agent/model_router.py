@@ -26,7 +26,11 @@ Send = Callable[[Request, Body], Awaitable[Response]]
 """To one of the server's ports."""
 
 _HEADER = b"salver-sibling"
-"""On a request: a proof, which of the server's ports, and a mark. On an answer: a proof, the pod's load, and a mark."""
+"""On a request: a proof, which of the server's ports, the version that the sender has listed, and a mark.
+
+On an answer: a proof, the pod's load, and a mark.
+"""
+_ANY_VERSION = b"-"
 _DECLINED = b"declined"
 """In place of a load."""
 _SUSPECT = b"suspect"
@@ -69,7 +73,8 @@ class ModelRouter:
         """The pod that it entered has checked its key, counted it and logged it."""
         if request.target == GREETING_PATH:
             return await self._siblings.answer_greeting(request, self._replica.greeting())
-        (proof, number, mark), proofs, model = _fields(request.headers), self._siblings.own_proofs, ""
+        proof, number, version, mark = _fields(request.headers, 4)
+        proofs, model = self._siblings.own_proofs, ""
         if not (proofs and hmac.compare_digest(proof, proofs.asking)):
             raise only_siblings()
         request.headers = [header for header in request.headers if header[0] != _HEADER]
@@ -78,10 +83,12 @@ class ModelRouter:
                 raise UnknownModel("")
             body, model = await self._read(request, call, None)
             self._take_mark(model, mark)
+            if version != _ANY_VERSION and not self._replica.is_abreast(model, version.decode("latin-1")):
+                raise UnknownModel(model)
             response = await self._serve(int(number), request, body, call, model, waits_for_server=False)
         except HttpError as error:
             note = _DECLINED if isinstance(error, UnknownModel | ServerDown) else b"%d" % self._replica.load
-            error.headers = (*error.headers, (_HEADER, b"%b %b %b" % (proofs.answering, note, self._mark(model))))
+            error.headers = (*error.headers, (_HEADER, b"%b %b%b" % (proofs.answering, note, self._mark(model))))
             raise
         response.headers = [(_HEADER, b"%b %d" % (proofs.answering, self._replica.load)), *response.headers]
         return response
@@ -108,7 +115,10 @@ class ModelRouter:
     async def _ask(self, sibling: Sibling, port: int, request: Request, body: Body, model: str) -> Response | None:
         """None if it has no answer that is known to be its own. A prediction changes nothing, so it can be repeated."""
         headers, response = request.headers, None
-        request.headers = [(_HEADER, b"%b %d %b" % (sibling.proofs.asking, port, self._mark(model))), *headers]
+        entry = self._replica.listed.entries.get(model)
+        version = entry.model_spec.digest.encode() if entry else _ANY_VERSION
+        asking = b"%b %d %b%b" % (sibling.proofs.asking, port, version, self._mark(model))
+        request.headers = [(_HEADER, asking), *headers]
         try:
             async with asyncio.timeout(None) as waiting:
                 sibling.open.add(waiting)
@@ -123,7 +133,7 @@ class ModelRouter:
         finally:
             request.headers = headers
         if response:
-            proof, note, mark = _fields(response.headers)
+            proof, note, mark = _fields(response.headers, 3)
             if is_proven := hmac.compare_digest(proof, sibling.proofs.answering):
                 self._take_mark(model, mark)
             if is_proven and note.isdigit():
@@ -138,7 +148,7 @@ class ModelRouter:
         return None
 
     def _mark(self, model: str) -> bytes:
-        return _SUSPECT if model in self._cache.suspects.since else b""
+        return b" " + _SUSPECT if model in self._cache.suspects.since else b""
 
     def _take_mark(self, model: str, mark: bytes) -> None:
         if mark == _SUSPECT and (entry := self._replica.listed.entries.get(model)):
@@ -194,8 +204,8 @@ class ModelRouter:
             self._concurrency.leave()
 
 
-def _fields(headers: Sequence[tuple[bytes, bytes]]) -> list[bytes]:
-    return [*(first(headers, _HEADER) or b"").split(), b"", b"", b""][:3]
+def _fields(headers: Sequence[tuple[bytes, bytes]], count: int) -> list[bytes]:
+    return [*(first(headers, _HEADER) or b"").split(), *[b""] * count][:count]
 
 
 def _is_not_found(response: Response) -> bool:

@@ -80,6 +80,12 @@ class Replica:
         models = model_reports(self.cache, self._unchecked, self._not_kept)
         return AgentReport(self.news.revision, self.listed.digest, models, self._memory_limit)
 
+    def is_abreast(self, name: str, digest: str) -> bool:
+        """Whether it may answer for a sibling that lists this version. A leaving pod gets no new list, and no check."""
+        if (entry := self.listed.entries.get(name)) is None or (entry.previous and self._is_leaving):
+            return False
+        return digest == entry.model_spec.digest or (entry.previous is not None and digest == entry.previous.digest)
+
     def greeting(self) -> Greeting:
         cache = self.cache
         set_aside = [(*identity, cause) for identity, cause in cache.loader.set_aside.items()]
