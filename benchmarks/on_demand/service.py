@@ -75,7 +75,7 @@ class Service:
         await self.client.patch(INFERENCE_SERVICE, Key(NAMESPACE, _NAME), change)
 
     async def _wait_for_more_than(self, ready: int) -> None:
-        await until(f"more than {ready:,} models to be Ready", lambda: self.ready_models > ready, limit=120, pause=0.2)
+        await until(f"more than {ready:,} models to be Ready", lambda: self.ready_models > ready, limit=300, pause=0.2)
 
 
 def start_service(cluster: LocalCluster) -> None:
