@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from serving.api.access import AccessSettings
 from serving.api.capacity import CapacitySettings
 from serving.api.inference_service import InferenceService
+from serving.api.model_loading import LoadingSettings
 from serving.api.own_annotations import SAMPLE_REQUEST, annotation_problems
 from serving.api.payload_logging import LoggingSettings
 from serving.api.problems import Problem
@@ -17,6 +18,7 @@ PARSERS = {
     **SleepSettings.parsers(),
     **CapacitySettings.parsers(),
     **LoggingSettings.parsers(),
+    **LoadingSettings.parsers(),
     SAMPLE_REQUEST: str,
 }
 """Every annotation that a user may set on a service."""

@@ -1,10 +1,11 @@
 """Copying remote files to disk: several at once, a large one in parts, and each part on from where it broke."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -50,19 +51,30 @@ def transfer(files: Mapping[str, RemoteFile], folder: Folder, parallelism: Paral
 
     connections = min(parallelism.connections, job.connections)
     with ThreadPoolExecutor(connections) as parts, ThreadPoolExecutor(min(parallelism.files, connections)) as wholes:
-        for name, file in files.items():
-            wholes.submit(_copy_file, file, paths[name], job, parts)
+        _run(
+            wholes,
+            [partial(_copy_file, file, paths[name], job, parts, len(files) == 1) for name, file in files.items()],
+        )
     job.check()
     for name, file in files.items():
         decode(folder, name, file.encoding)
 
 
-def _copy_file(file: RemoteFile, path: Path, job: Job, parts: Executor) -> None:
+def _run(threads: Executor, tasks: Sequence[Callable[[], None]], *, shared: bool = False) -> None:
+    """A failure stops the job. A lone task needs no thread, which would cost a small model a fifth of its download."""
+    if len(tasks) == 1 and not shared:
+        tasks[0]()
+    else:
+        wait([threads.submit(task) for task in tasks])
+
+
+def _copy_file(file: RemoteFile, path: Path, job: Job, parts: Executor, is_only: bool) -> None:
     with job.working():
         path.touch()
         starts = range(0, file.size, PART_BYTES) if file.size and file.in_parts else range(1)
         stops = [*starts[1:], file.size]
-        wait([parts.submit(_copy_part, file, path, job, *part) for part in zip(starts, stops, strict=True)])
+        copies = [partial(_copy_part, file, path, job, *part) for part in zip(starts, stops, strict=True)]
+        _run(parts, copies, shared=not is_only)
         job.advance()
         if file.is_intact and not file.is_intact(_chunks_of(path, job)):
             raise StartAgain(f"{path.name} is not the file that was listed: it has changed, or was damaged on the way")

@@ -37,6 +37,7 @@ from serving.trained_model.agents import Agents
 from serving.trained_model.allocation import Policy, allocate, memory_limit
 from serving.trained_model.api import FINALIZER, TRAINED_MODEL
 from serving.trained_model.config_writer import ConfigWriter
+from serving.trained_model.loaded import UNDER_WAY
 from serving.trained_model.model_config import MODEL_CONFIG_LABEL, digest_of_configs, stored_list, update_model_configs
 from serving.trained_model.status import Parent, without_parent
 
@@ -172,11 +173,11 @@ class _Reconciler:
         return {model["metadata"]["name"] for model in self._models.list(namespace)}
 
     async def _update_models(self, parent: Parent, models: list[ServingObject], settled: dict[str, int]) -> bool:
-        """Metadata goes first. In a burst most models have loaded by the time that is done, which saves a write."""
-        deadline = time.monotonic() + _PACE_SECONDS + _REST_SECONDS_A_MODEL * len(models)
-        if not await _write_until(deadline, self._metadata_writes(parent, models)):
-            return False
-        return await _write_until(deadline, self._status_writes(parent, models, settled))
+        """Metadata goes first, but leaves time for verdicts. Meanwhile most models load, which saves a write."""
+        seconds = _PACE_SECONDS + _REST_SECONDS_A_MODEL * len(models)
+        is_claimed = await _write_until(time.monotonic() + seconds, self._metadata_writes(parent, models))
+        statuses = self._status_writes(parent, models, settled, in_burst=not is_claimed)
+        return await _write_until(time.monotonic() + seconds, statuses) and is_claimed
 
     def _metadata_writes(self, parent: Parent, models: list[ServingObject]) -> Iterator[Awaitable[object]]:
         for model in models:
@@ -189,7 +190,7 @@ class _Reconciler:
                 yield self._claim(model, labels)
 
     def _status_writes(
-        self, parent: Parent, models: list[ServingObject], settled: dict[str, int]
+        self, parent: Parent, models: list[ServingObject], settled: dict[str, int], *, in_burst: bool
     ) -> Iterator[Awaitable[object]]:
         # Until every pod has been asked, the stored statuses are the best there is.
         if (replicas := self._agents.replicas(parent.service.key)) is None:
@@ -201,11 +202,10 @@ class _Reconciler:
             model = self._models.get(key_of(planned))
             if model is None or is_terminating(model) or model["spec"] != planned["spec"]:
                 continue
-            name = model["metadata"]["name"]
-            inputs = hash(
-                (model["metadata"]["resourceVersion"], name in parent.stored, parent.verdicts(model, replicas))
-            )
-            if settled.get(name) == inputs:
+            name, verdicts = model["metadata"]["name"], parent.verdicts(model, replicas)
+            inputs = hash((model["metadata"]["resourceVersion"], name in parent.stored, verdicts))
+            is_premature = in_burst and not model.get("status") and verdicts[-1].reason in UNDER_WAY
+            if settled.get(name) == inputs or is_premature:
                 continue
             if (status := parent.status(model, replicas, now)) != model.get("status"):
                 yield self._write_status(model, status)

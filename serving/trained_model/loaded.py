@@ -8,6 +8,8 @@ from serving.trained_model.findings import NoReport, Replica, findings_on, first
 from serving.trained_model.model_list import Entry
 
 LOADED = "Loaded"
+_CHECKING = "Checking"
+UNDER_WAY = (State.LOADING.value, _CHECKING)
 
 _LONGEST_MESSAGE = 1000
 _ON_DEMAND = Condition(LOADED, "True", "OnDemand", "It has been checked, and is loaded when a request needs it.")
@@ -43,7 +45,7 @@ def loaded_on_demand(entry: Entry, replicas: Sequence[Replica], stored: Conditio
     # A failure stands while the next pod finds out for itself.
     if stored and stored.reason in FAILURES:
         return stored
-    waiting = Condition(LOADED, "False", "Checking", f"being loaded once, as a check{_note_on_silence(replicas)}")
+    waiting = Condition(LOADED, "False", _CHECKING, f"being loaded once, as a check{_note_on_silence(replicas)}")
     return _without_reports(entry, replicas) or waiting
 
 

@@ -183,7 +183,7 @@ def test_a_bad_list_changes_nothing_and_a_bad_name_goes_nowhere(pod, file_server
 def test_a_server_with_only_load_and_unload_is_not_told_twice(pod, file_server, running):
     server = running(Peer(lambda seen: (200 if seen.method == "POST" else 404, {}, b"{}")))
     agent = pod.start(server.port, a=file_server.model(1))
-    wait_for(lambda: sum(seen.method == "GET" for seen in server.seen) >= 3)
+    wait_for(lambda: sum(seen.path == "/v2/models/a/ready" for seen in server.seen) >= 3)
     (load,) = (seen for seen in server.seen if seen.method == "POST")
     assert (load.path, load.body, load.headers["Content-Type"]) == (
         "/v2/repository/models/a/load",

@@ -162,7 +162,7 @@ def test_a_new_trained_model_answers(real_node, models, capsys):
 
 def test_pods_that_load_on_demand_find_each_other_and_roll_without_a_failure(real_node, models):
     def caches():
-        return json.loads(real_node.salver("top", "many", "--interval=0.2", "-o=json", "-n", "models"))["caches"]
+        return json.loads(real_node.salver("top", "many", "--interval=0.2", "--output=json", "-n", "models"))["caches"]
 
     def pods():
         return {pod["metadata"]["name"] for pod in models.list("Pod", labels={"app": "isvc.many-predictor"})}

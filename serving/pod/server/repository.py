@@ -12,7 +12,7 @@ from typing import Protocol
 
 from serving.http.errors import HttpError, NotFound
 from serving.pod.server.formats import LoadError
-from serving.pod.server.memory import memory_used
+from serving.pod.server.memory import Effort, memory_used
 from serving.pod.server.metrics import Counts, Timings
 from serving.pod.server.models.model import Model
 from serving.pod.server.scheduler import Capacity, Scheduler
@@ -52,7 +52,7 @@ class Models(Protocol):
 
     async def timings(self) -> Mapping[str, Counts]: ...
 
-    async def memory_used(self, collect: bool) -> int: ...
+    async def memory_used(self, effort: Effort) -> int: ...
 
 
 class Repository:
@@ -123,8 +123,8 @@ class Repository:
     async def timings(self) -> Mapping[str, Counts]:
         return {name: served.timings.counts for name, served in self._served.items()}
 
-    async def memory_used(self, collect: bool) -> int:
-        return memory_used(collect)
+    async def memory_used(self, effort: Effort) -> int:
+        return memory_used(effort)
 
     async def _load(self, name: str) -> str | None:
         """Returns the cause, if it fails."""

@@ -17,6 +17,7 @@ from serving.http.errors import HttpError, NotFound, Unavailable
 from serving.http.headers import JSON
 from serving.http.httpx_client import AsyncClient
 from serving.http.messages import Request, Response
+from serving.pod.server.memory import Effort
 from serving.pod.server.metrics import Counts
 from serving.pod.server.repository import Repository
 
@@ -57,8 +58,8 @@ class Workers:
         reports = await self._ask_each(self._ports, "timings")
         return {name: np.sum([each[name] for each in reports if name in each], axis=0).tolist() for name in reports[0]}
 
-    async def memory_used(self, collect: bool) -> int:
-        return sum(await self._ask_each(self._ports, "memory_used", collect))
+    async def memory_used(self, effort: Effort) -> int:
+        return sum(await self._ask_each(self._ports, "memory_used", effort))
 
     async def answer_sibling(self, request: Request) -> Response:
         try:

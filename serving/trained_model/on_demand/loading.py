@@ -90,6 +90,8 @@ class Loading:
             async with self.loader.turn(slot.name, version, has_loaded=has_loaded):
                 if not (self._may_fit(slot.name, need) and await self.room.make(need, slot, spared)):
                     return False
+                if not has_loaded or need.measured:
+                    await self.loader.measure()  # So that its growth is not hidden by memory that is free.
                 if work.abandoned.is_set() or not self.server_is_up.is_set():
                     raise Abandoned
                 await self._hand_over(slot, version, need, staging, has_loaded=has_loaded)

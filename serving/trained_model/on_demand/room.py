@@ -11,7 +11,7 @@ from serving.trained_model.on_demand.disk import Disk
 from serving.trained_model.on_demand.slot import Outcome, Slot, Work
 from serving.trained_model.on_demand.thrashing import Thrashing
 from serving.trained_model.puller.loader import Loader
-from serving.trained_model.puller.memory import Need
+from serving.trained_model.puller.memory import MIB, Need
 from serving.trained_model.puller.repository import ServerError
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _IN_USE_SECONDS = 2.0
 """How long a load waits for the requests of the models in its way."""
 _LOOK_SECONDS = 0.005
+_UNRETURNED_BYTES = 8 * MIB
 
 
 class Room:
@@ -27,6 +28,7 @@ class Room:
         self.kept: dict[str, int] = {}
         """The models that are never evicted, with their sizes."""
         self.evictions = 0
+        self._making = asyncio.Lock()
         self._loader, self._memory, self._disk, self._thrashing = loader, loader.memory, disk, thrashing
 
     def could_hold(self, name: str, need: Need) -> bool:
@@ -38,21 +40,32 @@ class Room:
         oldest = next((slot for slot in self.loaded.values() if slot.name not in self.kept), None)
         return bool(oldest and self._thrashing.protects(monotonic(), oldest.last_used) and not self._fits(need, 0))
 
-    async def make(self, need: Need, own: Slot | None = None, spared: Container[str] = ()) -> bool:
+    async def make(self, need: Need, own: Slot, spared: Container[str]) -> bool:
         """Evict until a model fits. Returns False if those in its way are in use. `own` may lose its old version."""
-        freed, has_collected = 0, False
-        replaced = self._memory.size_of(own.name) if own and own.loaded else 0
         deadline = monotonic() + _IN_USE_SECONDS
+        # One at a time, or small models would take the room that a large one has made so far.
+        async with self._making:
+            return await self._make(need, own, spared, deadline)
+
+    async def _make(self, need: Need, own: Slot, spared: Container[str], deadline: float) -> bool:
+        freed, is_stale, has_collected = 0, True, False
+        replaced = self._memory.size_of(own.name) if own.loaded else 0
         while not self._fits(need, freed, replaced):
-            if freed > need.size and not has_collected:
+            # The server is asked only when its last figure is what stands in the way.
+            if is_stale and self._memory.fits_as_declared(need, freed=replaced):
+                is_stale = False
+                await self._loader.measure()
+            # Much has gone and the server is no smaller, so what went may be garbage that it has yet to collect.
+            elif not is_stale and freed > need.peak + _UNRETURNED_BYTES and not has_collected:
                 has_collected = True
                 await self._loader.measure(collect=True)
             elif victim := self._victim(spared):
                 freed += self._memory.size_of(victim.name)
                 await self.evict(victim)
-            elif own and own.loaded and not own.users:
+                is_stale = True
+            elif own.loaded and not own.users:
                 await self._unload(own)
-                freed, replaced = freed + replaced, 0
+                freed, replaced, is_stale = freed + replaced, 0, True
             elif self._memory.reserved or (self._may_come_free(spared) and monotonic() < deadline):
                 await asyncio.sleep(_LOOK_SECONDS)  # Looking spares every request the cost of signalling its end.
             elif not has_collected:
@@ -74,6 +87,7 @@ class Room:
             if (freed := freed + memory.size_of(victim.name)) > 2 * (excess + memory.limit - memory.ceiling):
                 excess = 0
             await self.evict(victim)
+            await self._loader.measure()
 
     def evict(self, slot: Slot) -> "asyncio.Future[Outcome]":
         """From this moment no request is given the model. One that comes waits for the unload, and then loads it."""

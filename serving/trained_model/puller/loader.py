@@ -77,8 +77,7 @@ class Loader:
         self._loading[identity] = has_loaded and identity not in self._suspicions
         memory.reserved += need.size
         try:
-            await self.repository.load(name)
-            await self.measure()
+            memory.note(await self.repository.load(name))
         except ServerEnded as error:
             self._blame(identity, error)
             raise
@@ -92,7 +91,6 @@ class Loader:
     async def unload(self, name: str) -> None:
         await self.repository.unload(name)
         self.memory.remove(name)
-        await self.measure()
 
     def suspect(self, identity: Identity) -> None:
         """Another pod's server has ended with it."""

@@ -91,10 +91,10 @@ class Memory:
         self._needs[name] = need
         self._declared += need.declared
         self._estimated += need.size
-        if self._has_libraries or self._own is None:
+        if self._has_libraries or self._own is None or self.measured is None:
             return growth
         self._has_libraries = True  # The first model brings its library.
-        self._own += min(max(growth - need.size, 0), _MOST_LIBRARIES)
+        self._own += min(max(self.measured - self._own - self._estimated, 0), _MOST_LIBRARIES)
         return 0
 
     def remove(self, name: str) -> int:

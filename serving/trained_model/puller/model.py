@@ -206,7 +206,6 @@ class Model:
         self._wanted_need = self._wanted_need._replace(files=staging.file_bytes)
         try:
             async with loader.turn(self.name, wanted, has_loaded=False):
-                await loader.measure()
                 if obstacle := await self._obstacle():
                     raise obstacle
                 await self._swap(staging, wanted)
@@ -229,7 +228,10 @@ class Model:
             self.loaded = Loaded.UNKNOWN  # Some servers drop the old version while they load the new.
         try:
             staging.install()
-            growth = await loader.load(self.name, wanted, self._wanted_need, has_loaded=False)
+            before = memory.measured or 0
+            await loader.load(self.name, wanted, self._wanted_need, has_loaded=False)
+            await loader.measure()
+            growth = (memory.measured or 0) - before
             if growth > self._wanted_need.size and memory.used > memory.ceiling and not self._is_alone():
                 self._wanted_need = self._wanted_need._replace(measured=growth + self._need.size)
                 await loader.unload(self.name)

@@ -5,15 +5,16 @@ import logging
 from collections.abc import Callable
 from contextlib import closing, suppress
 from time import monotonic
+from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
 from serving.http.errors import ConnectError, HttpError
-from serving.http.headers import JSON
+from serving.http.headers import JSON, first
 from serving.http.pool import Pool
 from serving.http.urls import Origin
-from serving.trained_model.server_memory import COLLECT, MEMORY_PATH, MemoryUse
+from serving.trained_model.server_memory import COLLECT, MEMORY_HEADER, MEMORY_PATH, MemoryUse
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,12 @@ class ServerEnded(ServerError):
     """It stopped while it had the call."""
 
 
+class _Answer(NamedTuple):
+    status: int
+    body: bytes
+    memory_used: bytes
+
+
 class Repository:
     def __init__(self, server: Origin, on_outage: Callable[[], None]) -> None:
         self._server, self._on_outage = server, on_outage
@@ -51,12 +58,13 @@ class Repository:
         self.reports_readiness = False
         """Whether `holds` has ever been true. A custom server may offer only load and unload."""
 
-    async def load(self, name: str) -> None:
-        """Load a model, or replace the version that is loaded."""
-        await self._command(name, "load")
+    async def load(self, name: str) -> int | None:
+        """Load a model, or replace the version that is loaded. Returns the server's memory, if it tells."""
+        used = await self._command(name, "load")
         if not self.reports_readiness:
             with suppress(ServerError):
                 await self.holds(name)
+        return used
 
     async def unload(self, name: str) -> None:
         try:
@@ -68,7 +76,7 @@ class Repository:
 
     async def holds(self, name: str) -> bool:
         async with self._queries:
-            status, _ = await self._send(b"GET", f"/v2/models/{quote(name, safe='')}/ready", _QUESTION_SECONDS)
+            status, *_ = await self._send(b"GET", f"/v2/models/{quote(name, safe='')}/ready", _QUESTION_SECONDS)
         self.reports_readiness |= status == 200
         return status == 200
 
@@ -76,7 +84,7 @@ class Repository:
         """None from a server that does not say, which is then not asked again."""
         if not self._tells_memory:
             return None
-        status, body = await self._send(b"GET", MEMORY_PATH + COLLECT * collect, _QUESTION_SECONDS)
+        status, body, _ = await self._send(b"GET", MEMORY_PATH + COLLECT * collect, _QUESTION_SECONDS)
         if status >= 500:
             raise Refused(f"the server answered {status}: {_cause(body)}")
         with suppress(msgspec.DecodeError):
@@ -92,7 +100,7 @@ class Repository:
             deadline = monotonic() + _STARTING_SECONDS
             while not self._listening:
                 try:
-                    status, _ = await self._exchange(b"GET", "/v2/health/ready", _QUESTION_SECONDS)
+                    status, *_ = await self._exchange(b"GET", "/v2/health/ready", _QUESTION_SECONDS)
                     self._listening = status != 503 or monotonic() > deadline
                 except ConnectError:
                     deadline = monotonic() + _STARTING_SECONDS
@@ -125,17 +133,18 @@ class Repository:
             log.warning("The model server has stopped listening; its models will be loaded again when it is back")
             self._on_outage()
 
-    async def _command(self, name: str, verb: str) -> None:
+    async def _command(self, name: str, verb: str) -> int | None:
         async with self._commands:
             path = f"/v2/repository/models/{quote(name, safe='')}/{verb}"
-            status, body = await self._send(b"POST", path, LOAD_SECONDS)
+            status, body, used = await self._send(b"POST", path, LOAD_SECONDS)
         # MLServer loads in a worker, and starts another when that dies with all its models.
         if status >= 500 and b"stopped unexpectedly" in body:
             raise ServerEnded(_cause(body))
         if status != 200:
             raise Refused(f"the server answered {status}: {_cause(body)}")
+        return int(used) if used.isdigit() else None
 
-    async def _send(self, method: bytes, path: str, timeout: float) -> tuple[int, bytes]:
+    async def _send(self, method: bytes, path: str, timeout: float) -> _Answer:
         while True:
             await self.wait_listening()
             try:
@@ -149,11 +158,12 @@ class Repository:
                     raise ServerEnded("the server stopped; it may have run out of memory") from error
                 raise ServerError(f"the server gave no whole answer: {error}") from error
 
-    async def _exchange(self, method: bytes, path: str, timeout: float) -> tuple[int, bytes]:
+    async def _exchange(self, method: bytes, path: str, timeout: float) -> _Answer:
         headers, body = (JSON, b"{}") if method == b"POST" else ((), b"")
         async with asyncio.timeout(timeout):
             with closing(await self._pool.request(self._server, method, path.encode(), headers, body)) as reply:
-                return reply.status, await reply.read(_LARGEST_ANSWER)
+                used = first(reply.headers, MEMORY_HEADER) or b""
+                return _Answer(reply.status, await reply.read(_LARGEST_ANSWER), used)
 
 
 def _cause(body: bytes) -> str:

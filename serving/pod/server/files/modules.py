@@ -85,6 +85,8 @@ class OwnModules:
         return self._builtins
 
     def release(self) -> None:
+        if self not in sys.meta_path:
+            return
         with _changing_finders:
             # A new list, since another thread may be in the middle of the old one.
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]

@@ -16,7 +16,7 @@ from serving.pod.server.protocols.bodies import encode_json, parse_json
 from serving.pod.server.protocols.metadata import SERVER, model_metadata
 from serving.pod.server.repository import Models
 from serving.pod.server.tables.forms import BadInput, Table
-from serving.trained_model.server_memory import COLLECT, MEMORY_PATH
+from serving.trained_model.server_memory import COLLECT, MEMORY_HEADER, MEMORY_PATH
 
 _INDEX_BYTES = 2**16
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 300
@@ -142,7 +142,8 @@ class RestRoutes:
 
     async def _load(self, request: Request, name: str) -> Response:
         await self._models.load(name)
-        return _json({"name": name, "load": True})
+        used = (MEMORY_HEADER, b"%d" % await self._models.memory_used("none"))
+        return Response(200, [*JSON, used], encode_json({"name": name, "load": True}))
 
     async def _unload(self, request: Request, name: str) -> Response:
         await self._models.unload(name)
@@ -151,7 +152,8 @@ class RestRoutes:
     async def _memory(self, request: Request, _: str) -> Response:
         if is_forwarded(request.headers):
             raise HttpError(404, "this page is for the pod's own agent")
-        return _json({"used": await self._models.memory_used(request.target.endswith(COLLECT.encode()))})
+        collect = request.target.endswith(COLLECT.encode())
+        return _json({"used": await self._models.memory_used("collect" if collect else "return")})
 
 
 def _pattern(path: str) -> re.Pattern[str]:
