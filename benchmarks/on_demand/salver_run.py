@@ -71,6 +71,8 @@ class SalverRun:
         add("Requests passed to a sibling", percent(counts.forwarded / tally.sent))
         add("Loads / evictions", f"{counts.loads:,} / {counts.evictions:,}")
         add("API writes to TrainedModels and ConfigMaps meanwhile", Figure(writes))
+        if writes:
+            self.results.fault(f"loads and evictions should write nothing, and there were {writes:,} writes")
         self._add_memory("after the traffic")
         return Baseline(room, tally.rate)
 

@@ -19,10 +19,12 @@ READ_SECONDS = 30
 STALL_SECONDS = 60
 # Less than this in STALL_SECONDS is a stall too: no socket's timeout ends a trickle.
 _LEAST_PROGRESS = 16 << 10
+_WATCH_SECONDS = 0.25
 
 _current: ContextVar["Job | None"] = ContextVar("job", default=None)
 _last_user: "WeakKeyDictionary[socket.socket, Job | None]" = WeakKeyDictionary()
 _lock = threading.RLock()
+_watched: dict["Job", float] = {}
 
 
 class Job:
@@ -99,20 +101,27 @@ class Job:
     @contextmanager
     def watched(self, seconds: float) -> Iterator[None]:
         """Stop the download if it makes no progress for that long."""
-        done = threading.Event()
-
-        def watch() -> None:
-            while (left := seconds - self.idle_seconds) > 0:
-                if done.wait(left):
-                    return
-            self.stop(DownloadError(f"the download stalled, and timed out after {seconds:g} s"))
-
         self.advance()
-        threading.Thread(target=watch, daemon=True).start()
+        _start_watching()
+        _watched[self] = seconds
         try:
             yield
         finally:
-            done.set()
+            _watched.pop(self, None)
+
+
+@functools.cache
+def _start_watching() -> None:
+    """One thread for all, since a thread of its own would cost a small download a tenth of its time."""
+
+    def watch() -> None:
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            for job, seconds in _watched.copy().items():
+                if job.idle_seconds >= seconds and _watched.pop(job, 0) > 0:
+                    job.stop(DownloadError(f"the download stalled, and timed out after {seconds:g} s"))
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @functools.cache

@@ -204,7 +204,8 @@ class _Reconciler:
                 continue
             name, verdicts = model["metadata"]["name"], parent.verdicts(model, replicas)
             inputs = hash((model["metadata"]["resourceVersion"], name in parent.stored, verdicts))
-            is_premature = in_burst and not model.get("status") and verdicts[-1].reason in UNDER_WAY
+            is_unsettled = verdicts[-1].reason in UNDER_WAY or not _has_finalizer(model)
+            is_premature = in_burst and is_unsettled and not model.get("status")
             if settled.get(name) == inputs or is_premature:
                 continue
             if (status := parent.status(model, replicas, now)) != model.get("status"):

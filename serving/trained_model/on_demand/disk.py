@@ -4,14 +4,17 @@ import asyncio
 import secrets
 import shutil
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from serving.trained_model.model_list import ListedModel
 from serving.trained_model.on_demand.slot import Slot
-from serving.trained_model.puller.store import WORK_PREFIX, Store
+from serving.trained_model.puller.store import WORK_PREFIX, Staging, Store
 
 _CACHE = ".salver-cache"
+_CLEAN_UP_SECONDS = 0.1
 
 
 class Disk:
@@ -20,6 +23,7 @@ class Disk:
     def __init__(self, store: Store) -> None:
         self.limit = self.used = self.evictions = 0
         self._store, self._cache = store, store.root / _CACHE
+        self._steps: list[Callable[[], None]] = []
         self._unloaded: OrderedDict[str, Slot] = OrderedDict()
         """The least recently used is first."""
 
@@ -88,7 +92,20 @@ class Disk:
         self.used += file_bytes - slot.file_bytes
         slot.files, slot.file_bytes = version, file_bytes
 
+    def close_later(self, staging: Staging) -> None:
+        self._clean_up(staging.close)
+
     def _delete(self, path: Path) -> None:
         with suppress(OSError):
             trash = path.rename(self._store.root / f"{WORK_PREFIX}{secrets.token_hex(8)}")
-            asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, trash, True)
+            self._clean_up(partial(shutil.rmtree, trash, ignore_errors=True))
+
+    def _clean_up(self, step: Callable[[], None]) -> None:
+        """Several at a time, since waking a thread costs as much as a small model's deletion."""
+        if not self._steps:
+            asyncio.get_running_loop().call_later(_CLEAN_UP_SECONDS, self._start_steps)
+        self._steps.append(step)
+
+    def _start_steps(self) -> None:
+        steps, self._steps = self._steps, []
+        asyncio.get_running_loop().run_in_executor(None, lambda: [step() for step in steps])

@@ -97,7 +97,7 @@ class Loading:
                 await self._hand_over(slot, version, need, staging, has_loaded=has_loaded)
         finally:
             if staging:
-                asyncio.get_running_loop().run_in_executor(None, staging.close)
+                self.disk.close_later(staging)
         slot.load_seconds, slot.passed = monotonic() - began, None if entry.checked else version
         return True
 

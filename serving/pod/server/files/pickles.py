@@ -21,7 +21,7 @@ from serving.pod.server.files.modules import OwnModules, missing_module, saved_f
 from serving.pod.server.files.versions import SKLEARN_VERSION, version_in, version_note
 from serving.pod.server.formats import IMPORTING, SKLEARN, LoadError, import_library, summary
 
-_CHUNK = 1 << 20
+_CHUNK, _SEAM = 1 << 20, 64
 _DAMAGED = (EOFError, pickle.UnpicklingError, struct.error, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
 
 
@@ -42,15 +42,16 @@ class _VersionReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        space = memoryview(buffer).cast("B")[:_CHUNK]
         try:
-            chunk = self._stream.read(min(len(buffer), _CHUNK))
+            chunk = space[: self._stream.readinto(space)]
         except EOFError:  # A compressed stream that ends early.
-            chunk = b""
+            chunk = space[:0]
         self.ran_out = not chunk
-        buffer[: len(chunk)] = chunk
         if self.version is None:
-            self.version = version_in(self._tail + chunk, SKLEARN_VERSION)
-            self._tail = chunk[-64:]
+            seam = self._tail + chunk[:_SEAM]
+            self.version = version_in(seam, SKLEARN_VERSION) or version_in(chunk, SKLEARN_VERSION)
+            self._tail = (self._tail + chunk[-_SEAM:])[-_SEAM:]
         return len(chunk)
 
 

@@ -8,7 +8,7 @@ SKLEARN_VERSION = re.compile(rb"_sklearn_version.{1,12}?(\d+)\.(\d+)(?:\.(\d+))?
 XGBOOST_VERSION = re.compile(rb'"version"\s*:\s*\[\s*(\d+),\s*(\d+),\s*(\d+)\s*\]')
 
 
-def version_in(data: bytes, pattern: re.Pattern[bytes]) -> str | None:
+def version_in(data: bytes | memoryview, pattern: re.Pattern[bytes]) -> str | None:
     found = pattern.search(data)
     return b".".join(filter(None, found.groups())).decode() if found else None
 

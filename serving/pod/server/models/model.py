@@ -83,7 +83,12 @@ def tabular_model(
     )
     if has_own_code or not isinstance(signature, TableSignature):  # Such code may be slow, or have effects.
         return model
-    results = {name: _try(signature, method, is_default=name == DEFAULT_OUTPUT) for name, method in methods.items()}
+    results: dict[str, Any] = {}
+    for name, method in methods.items():
+        is_repeat = DEFAULT_OUTPUT in results and method == methods[DEFAULT_OUTPUT]
+        results[name] = (
+            results[DEFAULT_OUTPUT] if is_repeat else _try(signature, method, is_default=name == DEFAULT_OUTPUT)
+        )
     outputs = [each if results[each.name] is None else _as_seen(each, results[each.name]) for each in model.outputs]
     # A classifier of several targets gives a list of arrays, whose first axis is not the rows.
     by_row = all(result is not None and not isinstance(result, list) for result in results.values())
