@@ -11,6 +11,7 @@ from benchmarks.harness.file_server import file_server
 from benchmarks.harness.local_cluster import local_cluster
 from benchmarks.harness.peers import enter_network_namespace, parse_peer
 from benchmarks.on_demand.catalog import write_models
+from benchmarks.on_demand.floor import measure_floor
 from benchmarks.on_demand.ray_serve import measure_ray
 from benchmarks.on_demand.results import Results, progress
 from benchmarks.on_demand.salver_run import measure_salver
@@ -26,6 +27,7 @@ def measure(folder: Path, workload: Workload, overcommit: float, ray: str | None
             start_service(cluster)
             baseline = run(measure_salver(cluster, workload, files, overcommit, results), uvloop.new_event_loop)
         if ray:
+            measure_floor(workload, files, baseline.room, results)
             measure_ray(ray, workload, files, baseline, results)
 
 

@@ -11,13 +11,11 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-import grpc
 import pytest
-from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from salver.local.ports import free_port
 from tests.harness.agent import Agent, Program, constant_model, list_models, tar
-from tests.harness.model_pods import CRASHES_ON_LOAD, entry
+from tests.harness.model_pods import CRASHES_ON_LOAD, entry, grpc_predict
 from tests.harness.probes import probe_command
 from tests.harness.waiting import wait_for
 
@@ -118,19 +116,12 @@ def test_mlserver_loads_on_demand_by_what_the_models_declare(mlserver_command, m
     def flags(server):
         return [f"--entrance-port={free_port()},{free_port()}", f"--other-port={grpc_ports[server.port]}"]
 
-    def over_grpc(pod, name):
-        port = next(flag for flag in pod.agent.command if "--entrance-port" in flag).partition(",")[2]
-        with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
-            call = service_pb2.ModelInferRequest(model_name=name)
-            call.inputs.add(name="x", datatype="FP64", shape=[1, 1]).contents.fp64_contents.append(0)
-            answer = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(call)
-        return answer.outputs[0].contents.int64_contents[0]
-
     uris = [bundle(file_server, str(number), constant_model(number)) for number in range(9)]
     model_pods.list(*(models := [entry(f"m{n}", uris[n], "200Mi", checked=True) for n in range(8)]))
     first, second = pods = model_pods.start("p", "q", server=mlserver, flags=flags)
     assert [[predict(pod.agent, f"m{n}") for n in range(8)] for pod in pods] == [list(range(8))] * 2
-    assert [over_grpc(first, f"m{n}") for n in range(8)] == list(range(8))
+    port = next(flag for flag in first.agent.command if "--entrance-port" in str(flag)).partition(",")[2]
+    assert [grpc_predict(port, f"m{n}") for n in range(8)] == list(range(8))
     assert ([len(pod.loaded()) for pod in pods], first.cache()["is_measured"]) == ([2, 2], False)
 
     home, bad = model_pods.home("m7"), entry("bad", bundle(file_server, "bad", CRASHES_ON_LOAD))

@@ -5,10 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from tritonclient.grpc import service_pb2, service_pb2_grpc
 
+from serving.pod.server.protocols.grpc_messages import message
 from tests.harness.agent import ModelServer, Peer
-from tests.harness.model_pods import CRASHES_ON_LOAD, CRASHES_ON_PREDICT, MIB, entry, heavy_model, traffic
+from tests.harness.model_pods import (
+    CRASHES_ON_LOAD,
+    CRASHES_ON_PREDICT,
+    MIB,
+    entry,
+    grpc_call,
+    grpc_predict,
+    heavy_model,
+    traffic,
+)
 from tests.harness.waiting import wait_for
 
 ROOM_FOR_THREE = "250Mi"
@@ -31,18 +40,13 @@ def test_any_pod_answers_in_any_protocol_and_only_the_home_loads(model_pods, fil
     assert not file_server.seen
 
     for pod in pods:
-        with grpc.insecure_channel(f"127.0.0.1:{pod.agent.port}", [("grpc.enable_http_proxy", 0)]) as channel:
-            stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
-            for number in range(8):
-                call = service_pb2.ModelInferRequest(model_name=f"m{number}", id="x" * 2000)
-                call.inputs.add(name="x", datatype="FP64", shape=[1, 1]).contents.fp64_contents.append(0)
-                answer = stub.ModelInfer(call, compression=grpc.Compression.Gzip if number % 2 else None)
-                assert answer.outputs[0].contents.int64_contents == [number]
-            assert stub.ModelReady(service_pb2.ModelReadyRequest(name="m3")).ready
-            assert len(stub.RepositoryIndex(service_pb2.RepositoryIndexRequest()).models) == 8
-            with pytest.raises(grpc.RpcError) as refused:
-                stub.ModelInfer(service_pb2.ModelInferRequest(model_name="absent"))
-            assert refused.value.code() is grpc.StatusCode.NOT_FOUND
+        port, codings = pod.agent.port, (None, grpc.Compression.Gzip)
+        assert [grpc_predict(port, f"m{n}", compression=codings[n % 2]) for n in range(8)] == list(range(8))
+        assert grpc_call(port, "ModelReady", message("Named")(name="m3"), "Flag").value
+        assert len(grpc_call(port, "RepositoryIndex", message("Empty")(), "Index").models) == 8
+        with pytest.raises(grpc.RpcError) as refused:
+            grpc_predict(port, "absent")
+        assert refused.value.code() is grpc.StatusCode.NOT_FOUND
         assert [pod.predict(name) for name in ("m0", "m%37", "absent")] == [0, 7, "HTTP 404"]
         tensor = {"name": "x", "shape": [1, 1], "datatype": "FP32", "data": [0]}
         answer = pod.post("/v2/models/m5/infer", json={"inputs": [tensor]}, headers={"salver-sibling": "forged 0"})

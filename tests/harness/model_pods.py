@@ -11,10 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
+import grpc
 import httpx
 import pytest
 
 from salver.local.ports import free_port
+from serving.pod.server.protocols.grpc_messages import message
 from serving.trained_model.on_demand.placement import ranking
 from tests.harness.agent import Agent, ModelServer, mount
 from tests.harness.waiting import wait_for
@@ -46,6 +48,19 @@ CRASHES_ON_PREDICT = pickle.dumps(
 
 def entry(name, uri, memory="1Mi", **marks):
     return {"modelName": name, "modelSpec": {"storageUri": uri, "framework": "sklearn", "memory": memory}, **marks}
+
+
+def grpc_call(port, method, request, answer, **options):
+    """`answer` names a message. Triton's generated stubs cannot share a process with the kserve SDK's."""
+    with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        call = channel.unary_unary(f"/inference.GRPCInferenceService/{method}")
+        return message(answer).FromString(call(request.SerializeToString(), timeout=90, **options))
+
+
+def grpc_predict(port, model, **options):
+    request = message("InferRequest")(model_name=model, id="x" * 2000)  # Long enough to be compressed.
+    request.inputs.add(name="x", datatype="FP64", shape=[1, 1]).contents.fp64_contents.append(0)
+    return grpc_call(port, "ModelInfer", request, "InferResponse", **options).outputs[0].contents.int64_contents[0]
 
 
 class Pod:

@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from serving.storage.errors import Abandoned, DownloadError
+from serving.storage.errors import Abandoned
 from serving.trained_model.model_list import ListedModel
 from serving.trained_model.puller import downloads
+from serving.trained_model.puller.failure import Failure
 from serving.trained_model.puller.store import Store
 from tests.harness.downloads import files_in
 from tests.harness.waiting import eventually
@@ -34,5 +35,5 @@ async def test_stalled_downloads_hold_up_no_other_and_end_with_their_models(tmp_
 
 
 async def test_the_agents_own_files_are_no_model(tmp_path):
-    with pytest.raises(DownloadError, match="no local path"):
+    with pytest.raises(Failure, match="no local path"):
         await stage(downloads.Downloads(Store(tmp_path), parallel=1), f"file://{tmp_path}")
