@@ -114,3 +114,10 @@
   why: >-
     KServe gives the agent `--logger-tls-skip-verify false` as two words, which its own agent reads as true.
     Salver gives `--logger-tls-skip-verify=false`.
+
+- case: "*/model-*"
+  at: "* Pod/* spec.containers.[12].env"
+  why: &server-memory Salver tells a multi-model pod's agent the server's memory limit, in SALVER_MODEL_SERVER_MEMORY.
+- {case: standard/sample-triton-models, at: "* Pod/* spec.containers.1.env", why: *server-memory}
+- {case: standard/graph-service-names, at: "* Pod/* spec.containers.1.env", why: *server-memory}
+- {case: standard/deny-model, at: "* Pod/* spec.containers.1.env", why: *server-memory}
