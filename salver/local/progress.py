@@ -34,6 +34,7 @@ _MODEL_WAITS = {
     "Loading": State.WORKING,
     "Checking": State.WORKING,
     "Asking": State.IDLE,
+    "NotChecked": State.IDLE,
     "InferenceServiceNotReady": State.IDLE,
 }
 

@@ -131,6 +131,8 @@ def _loading(facts: Facts, parent: Facts | None) -> tuple[Link, Link]:
             return downloaded, broken("load", "Loading it ended the server, so it is set aside.", evidence, _CRASH_FIX)
         case "Checking":
             return waiting("download", "A pod is to fetch and load it once, as a check.", evidence), not_reached("load")
+        case "NotChecked":
+            return waiting("download", "No pod is running, so it has not been checked.", evidence), not_reached("load")
         case "Loading":
             return waiting("download", "The agent is fetching and loading it.", evidence), not_reached("load")
     if loaded.status == "Unknown" and facts.is_ready:

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from msgspec import UNSET, UnsetType
+
 from configmap.quantity import canonical_if_valid
 from serving.api.containers import SERVER_CONTAINER, container_named, resources_of
 from serving.api.model_loading import min_copies
@@ -47,13 +49,23 @@ class Allocation:
     over_size: frozenset[str]
     """Models whose present version would take the list past its limit."""
 
-    def lists(self, name: str, version: ListedModel) -> bool:
-        return any(name in part and part[name].model_spec == version for part in self.parts)
+    def lists(self, model: ServingObject) -> bool:
+        name = model["metadata"]["name"]
+        return any(name in part and describes(part[name], model) for part in self.parts)
 
 
-def listed_version(model: ServingObject) -> ListedModel:
-    source = model["spec"]["model"]
-    return ListedModel(source["storageUri"], source["framework"], _as_kserve_spells(source["memory"]))
+def listed_version(model: ServingObject, *, with_uid: bool = False) -> ListedModel:
+    source, uid = model["spec"]["model"], _short_uid(model) if with_uid else UNSET
+    return ListedModel(source["storageUri"], source["framework"], _as_kserve_spells(source["memory"]), uid)
+
+
+def describes(entry: Entry, model: ServingObject) -> bool:
+    """With a uid or without, so that a change of mode makes no new version."""
+    return entry.model_spec == listed_version(model, with_uid=entry.model_spec.uid is not UNSET)
+
+
+def _short_uid(model: ServingObject) -> str | UnsetType:
+    return model["metadata"].get("uid", "")[:8] or UNSET
 
 
 @lru_cache(maxsize=4096)
@@ -70,20 +82,23 @@ def allocate(
     A listed model is never dropped for lack of memory, and an unlisted one is added only while `admitting`.
     """
     named = {model["metadata"]["name"]: model for model in sorted(models, key=_age)}
-    versions = {name: listed_version(model) for name, model in named.items()}
+    versions = {name: listed_version(model, with_uid=policy.on_demand) for name, model in named.items()}
     unmanaged = stored.unmanaged - versions.keys()
-    # A different amount means a new object under an old name, which has no claim to its place.
+    # A different amount or uid means a new object under an old name, which has no claim to its place.
     present = {
         name: entry
         for name, version in versions.items()
-        if (entry := stored.entries.get(name)) and entry.model_spec.declared == version.declared
+        if (entry := stored.entries.get(name))
+        and entry.model_spec.declared == version.declared
+        and entry.model_spec.uid in (UNSET, _short_uid(named[name]))
     }
     listed = ListParts([_only(part, present.keys() | unmanaged) for part in stored.parts], stored.other_bytes)
 
     free = policy.memory_limit - sum(stored.entries[name].model_spec.declared for name in unmanaged)
     over_memory, over_size = set(), set()
     for name in present | versions:
-        version = versions[name]
+        is_listed = name in present and describes(present[name], named[name])
+        version = present[name].model_spec if is_listed else versions[name]
         if version.declared > (free if policy.shares_memory else policy.memory_limit):
             over_memory.add(name)
             if name not in present:

@@ -71,7 +71,10 @@ def _with_findings(entry: Entry, findings: list[Finding], replicas: Sequence[Rep
         if worst and (set_aside is None or worst.memory_limit > set_aside.memory_limit):
             set_aside = SetAside(worst.report.message[:_LONGEST_CAUSE], worst.memory_limit)
         held_back = entry.held_back or failure.report.state is State.NO_ROOM
-        return replace(entry, checked=False, held_back=held_back, set_aside=set_aside)
+        previous = entry.model_spec if entry.checked else entry.previous
+        if set_aside and previous == entry.model_spec:
+            previous = None
+        return replace(entry, checked=False, previous=previous, held_back=held_back, set_aside=set_aside)
 
     # A pod that has not heard of this version, or is still replacing the last, would answer with the wrong one.
     settled = {each.replica.pod for each in findings if each.report.state is not State.LOADING}

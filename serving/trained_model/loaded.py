@@ -8,6 +8,7 @@ from serving.trained_model.findings import NoReport, Replica, findings_on, first
 from serving.trained_model.model_list import Entry
 
 LOADED = "Loaded"
+NOT_CHECKED = "NotChecked"
 _CHECKING = "Checking"
 UNDER_WAY = (State.LOADING.value, _CHECKING)
 
@@ -45,6 +46,9 @@ def loaded_on_demand(entry: Entry, replicas: Sequence[Replica], stored: Conditio
     # A failure stands while the next pod finds out for itself.
     if stored and stored.reason in FAILURES:
         return stored
+    if not replicas and not entry.set_aside:
+        message = "the service has no running pod to check it; if it sleeps, a request wakes it"
+        return Condition(LOADED, "Unknown", NOT_CHECKED, message)
     waiting = Condition(LOADED, "False", _CHECKING, f"being loaded once, as a check{_note_on_silence(replicas)}")
     return _without_reports(entry, replicas) or waiting
 

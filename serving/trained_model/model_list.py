@@ -28,6 +28,8 @@ class ListedModel(msgspec.Struct, frozen=True, rename="camel", gc=False):
     storage_uri: str
     framework: str = ""
     memory: str | int = "0"
+    uid: str | msgspec.UnsetType = msgspec.UNSET
+    """On demand, the start of its TrainedModel's. Pods may never see the list without a model that is created anew."""
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
@@ -56,13 +58,18 @@ class Entry(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=
     checked: bool = False
     """On demand: it has loaded once, and no pod has failed with it since."""
     previous: ListedModel | None = None
-    """On demand: the version that serves until this one is checked."""
+    """On demand: the last version that passed, which serves until this one is checked."""
     min_copies: int = 0
     measured: int = 0
     """The bytes that it took to load, if that was more than it declares."""
     held_back: bool = False
     """A pod had no room for it, so a new pod loads it last."""
     set_aside: SetAside | None = None
+
+    @property
+    def fallback(self) -> ListedModel | None:
+        """After a failure of a version that had passed, `previous` is that very one."""
+        return None if self.previous == self.model_spec else self.previous
 
     @property
     def size(self) -> int:

@@ -13,11 +13,11 @@ from serving.api.inference_service import InferenceService
 from serving.api.status import ServingObject
 from serving.kube.objects import is_ready
 from serving.render.model_config_name import MOST_PARTS, model_config_name
-from serving.trained_model.allocation import Allocation, listed_version
+from serving.trained_model.allocation import Allocation, describes
 from serving.trained_model.api import ALLOCATED_LABEL, PARENT_LABEL, TrainedModelStatus
 from serving.trained_model.findings import Replica
-from serving.trained_model.loaded import LOADED, loaded_on_all, loaded_on_demand
-from serving.trained_model.model_list import Entry, ListedModel
+from serving.trained_model.loaded import LOADED, NOT_CHECKED, loaded_on_all, loaded_on_demand
+from serving.trained_model.model_list import Entry
 
 _FITS = Condition("MemoryResourceAvailable", "True")
 
@@ -47,7 +47,8 @@ class Parent:
         name = model["metadata"]["name"]
         *admission, loaded = self.verdicts(model, replicas)
         # Where nothing is known about loading, Ready means what it does in KServe: the model is listed.
-        ready = derive_ready(admission if loaded.status == "Unknown" else [*admission, loaded])
+        is_unseen = loaded.status == "Unknown" and loaded.reason != NOT_CHECKED
+        ready = derive_ready(admission if is_unseen else [*admission, loaded])
         stored = (model.get("status") or {}).get("conditions")
         status: TrainedModelStatus = {
             "observedGeneration": model["metadata"].get("generation", 1),
@@ -99,26 +100,26 @@ class Parent:
         return Condition("MemoryResourceAvailable", "False", "MemoryResourceNotAvailable", message)
 
     def _loaded(self, model: ServingObject, replicas: Sequence[Replica]) -> Condition:
-        name, version = model["metadata"]["name"], listed_version(model)
-        if (entry := self.stored.get(name)) is None or entry.model_spec != version:
-            return self._unlisted(name, version)
+        name = model["metadata"]["name"]
+        if (entry := self.stored.get(name)) is None or not describes(entry, model):
+            return self._unlisted(model)
         if not self.allocation.policy.on_demand:
             return loaded_on_all(entry, replicas)
         if not entry.checked and name in self.allocation.over_size:
-            return self._unlisted(name, version)
+            return self._unlisted(model)
         observed = (model.get("status") or {}).get("observedGeneration")
         is_current = not entry.checked and observed == model["metadata"].get("generation")
         return loaded_on_demand(entry, replicas, Condition.of(model, LOADED) if is_current else None)
 
-    def _unlisted(self, name: str, version: ListedModel) -> Condition:
+    def _unlisted(self, model: ServingObject) -> Condition:
         config = f"ConfigMap {model_config_name(self.service.name)}"
-        if name in self.allocation.over_size:
+        if model["metadata"]["name"] in self.allocation.over_size:
             if self.allocation.policy.on_demand:
                 message = f"the list would pass its {MOST_PARTS} ConfigMaps; move models to another InferenceService"
             else:
                 message = f"{config} would pass the limit of 1 MiB; load on demand, or move models to another service"
             return Condition(LOADED, "False", "ModelConfigFull", message)
-        if self.allocation.lists(name, version):
+        if self.allocation.lists(model):
             return Condition(LOADED, "False", "ModelConfigNotWritten", f"cannot write {config}: {self.write_error}")
         return Condition(LOADED, "False", "NotAdmitted", "not given to the pods until the other conditions are True")
 

@@ -41,6 +41,17 @@ def test_ten_honest_models_do_not_kill_a_server_that_they_would_fill(model_pods,
 
 
 @pytest.mark.disruptive
+def test_pods_that_hold_back_different_models_come_to_agree(model_pods, file_server):
+    models = [entry(f"m{n}", file_server.put(f"{n}/model.pkl", heavy_model(n, 150)), "150Mi") for n in range(5)]
+    model_pods.list(*models[2:])
+    (pod,) = model_pods.start("p", limit_mib=640, on_demand=False)
+    model_pods.list(*(each | {"heldBack": each is not models[4]} for each in models))
+    agreed = {"m0": "Loaded", "m1": "Loaded", "m2": "NoRoom", "m3": "NoRoom", "m4": "Loaded"}
+    wait_for(lambda: pod.agent.states() == agreed)
+    assert [pod.server.predict(f"m{n}") for n in range(5)] == [0, 1, None, None, 4]
+
+
+@pytest.mark.disruptive
 def test_a_model_that_crashes_the_server_costs_one_restart(model_pods, file_server):
     models = [entry(f"m{n}", file_server.model(n)) for n in range(6)]
     bad = entry("bad", file_server.put("bad/model.pkl", CRASHES_ON_LOAD))

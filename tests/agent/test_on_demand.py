@@ -134,6 +134,24 @@ class TestOnePod:
         assert {"kept", "m3"} <= pod.loaded()
         assert (pod.predict("bad"), pod.agent.http.get("/v1/models/bad").status_code) == ("HTTP 503", 503)
 
+    def test_a_checked_model_that_this_pod_could_never_hold_is_reported_unasked(self, model_pods, file_server):
+        model_pods.list(*numbered(file_server, 1, "200Mi"))
+        (pod,) = model_pods.start("p", limit_mib=256)
+        wait_for(lambda: pod.agent.states() == {"m0": "NoRoom"})
+        assert pod.predict("m0") == "HTTP 503"
+
+    def test_a_model_that_is_created_anew_is_fetched_anew(self, model_pods, file_server):
+        def create(number):
+            model = entry("a", file_server.put("model.pkl", heavy_model(number, 0)), checked=True)
+            model["modelSpec"]["uid"] = str(number)
+            model_pods.list(model)
+
+        create(1)
+        (pod,) = model_pods.start("p")
+        assert pod.predict("a") == 1
+        create(2)
+        assert pod.predict("a") == 2
+
     def test_a_restarted_agent_or_server_goes_on_from_the_disk(self, model_pods, file_server):
         model_pods.list(*numbered(file_server, 5, ROOM_FOR_THREE))
         (pod,) = model_pods.start("p")

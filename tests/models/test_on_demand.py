@@ -1,6 +1,7 @@
 """The pure rules of loading on demand: the pods, the list, what a model's status says, and where a model belongs."""
 
 import json
+import time
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -17,6 +18,8 @@ from serving.trained_model.findings import Replica
 from serving.trained_model.list_parts import CONFIG_MAP_BYTES
 from serving.trained_model.model_config import digest_of_configs, stored_list
 from serving.trained_model.on_demand.placement import Use, busy_models, ranking
+from serving.trained_model.on_demand.thrashing import Thrashing
+from serving.trained_model.puller import suspicion
 from serving.trained_model.puller.mounted_list import MountedList
 from serving.trained_model.status import Parent
 from serving.trained_model.validation import validate_trained_model
@@ -138,14 +141,14 @@ class Story:
 
     def __init__(self, service=HOST):
         self.service, self.configs = service, ()
-        self.model = trained_model("a", uri="gs://models/1", generation=1)
+        self.model = trained_model("a", uri="gs://models/1", generation=1, uid="first")
 
     def change(self, uri):
-        self.model = trained_model("a", uri=uri, generation=2) | {"status": self.model["status"]}
+        self.model = trained_model("a", uri=uri, generation=2, uid="first") | {"status": self.model["status"]}
 
     def hear(self, *states, limit=100):
         """From a Ready pod for each state. None is one that does not mention the model. Returns Ready."""
-        digest = listed_version(self.model).digest
+        digest = listed_version(self.model, with_uid=self.service is HOST).digest
         reports = ({"a": ModelReport(digest, state, "the cause")} if state else {} for state in states)
         replicas = [Replica(f"p{n}", True, AgentReport("", "", each, limit)) for n, each in enumerate(reports)]
         allocation, self.configs = settle_list(self.service, [self.model], self.configs, replicas)
@@ -185,6 +188,41 @@ def test_a_later_failure_outlasts_the_pod_that_met_it():
     story.hear(State.LOADED)
     assert [story.hear(*pods) for pods in ([State.DOWNLOAD_FAILED], [], [State.LISTED])] == ["False DownloadFailed"] * 3
     assert story.hear(State.LOADED) == "True"
+
+
+def test_a_version_that_has_passed_is_still_the_fallback_after_one_pod_fails_with_it():
+    story = Story()
+    story.hear(State.LOADED)
+    story.hear(None, State.DOWNLOAD_FAILED)
+    story.change("gs://models/2")
+    story.hear(State.LOAD_FAILED)
+    assert story.marks["previous"]["storageUri"] == "gs://models/1"
+
+
+def test_a_new_version_is_not_ready_while_the_service_sleeps_and_a_namesake_inherits_nothing():
+    story = Story()
+    story.hear(State.LOADED)
+    story.model = trained_model("a", uri="gs://models/1", uid="second")
+    assert (story.hear(), story.marks) == ("Unknown NotChecked", {})
+
+
+@pytest.mark.parametrize(("pause", "callers", "thrashes"), [(0, 2, True), (0, 1, False), (0.1, 2, False)])
+def test_only_reloads_that_keep_a_pod_busy_and_wait_for_each_other_are_thrashing(pause, callers, thrashes):
+    thrashing, now = Thrashing(), 0
+    for _ in range(500):
+        for _ in range(callers):
+            thrashing.begin_miss(now, now - 1, 0.005)
+        for _ in range(callers):
+            thrashing.end_miss(now := now + 0.005)
+        now += pause
+    assert thrashing.protects(now, now) is thrashes
+
+
+def test_a_suspicion_lapses(monkeypatch):
+    (suspected := suspicion.Suspicion()).add("a")
+    assert "a" in suspected
+    monkeypatch.setattr(suspicion, "monotonic", lambda: time.monotonic() + 601)
+    assert "a" not in suspected
 
 
 def test_where_every_pod_loads_every_model_the_list_is_marked_only_for_trouble():

@@ -11,18 +11,18 @@ from serving.http.headers import JSON
 from serving.http.messages import Request, Response
 from serving.trained_model.cache_report import CacheReport
 from serving.trained_model.on_demand.placement import ranking
-from serving.trained_model.on_demand.replica import Replica
+from serving.trained_model.on_demand.replica import OwnReplica
 from serving.trained_model.on_demand.reports import cached_models
 
 _PREFIX = "salver_model_cache"
 
 
-def cache_page(replica: Replica, request: Request) -> Response:
+def cache_page(replica: OwnReplica, request: Request) -> Response:
     name = parse_qs(request.target.partition(b"?")[2].decode("latin-1")).get("model", [None])[0]
     return Response(200, JSON, msgspec.json.encode(_report(replica, name)))
 
 
-def cache_metrics(replica: Replica) -> Iterator[Metric]:
+def cache_metrics(replica: OwnReplica) -> Iterator[Metric]:
     report = _report(replica, "")
     counts = report.counts
     requests = CounterMetricFamily(f"{_PREFIX}_requests", "Requests that this pod served.", labels=["result"])
@@ -51,7 +51,7 @@ def cache_metrics(replica: Replica) -> Iterator[Metric]:
     yield rates
 
 
-def _report(replica: Replica, name: str | None) -> CacheReport:
+def _report(replica: OwnReplica, name: str | None) -> CacheReport:
     cache, memory = replica.cache, replica.cache.memory
     return CacheReport(
         process=replica.siblings.process[:16],

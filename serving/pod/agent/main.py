@@ -29,7 +29,7 @@ from serving.pod.agent.readiness import LOOPBACK, Readiness, probes_from
 from serving.pod.agent.servers import Servers
 from serving.pod.draining import AGENT_FLUSH_SECONDS, hold_server
 from serving.pod.termination import fail
-from serving.trained_model.on_demand.replica import Replica
+from serving.trained_model.on_demand.replica import OwnReplica
 from serving.trained_model.on_demand.siblings import Siblings
 from serving.trained_model.puller.downloads import PARALLEL_DOWNLOADS
 from serving.trained_model.puller.puller import Puller
@@ -111,7 +111,7 @@ def _assemble(options: Options, environment: Mapping[str, str], control: AccessC
         options = replace(options, log_failures=True)
     logger = PayloadLogger(options, budget) if options.log_url else None
     front = Front(pool, server, budget, logger, batcher)
-    if isinstance(puller, Replica):
+    if isinstance(puller, OwnReplica):
         from serving.pod.agent.model_router import ModelRouter  # It brings protobuf, which no other agent needs.
 
         others = (partial(_to_port, pool, Origin(LOOPBACK, port)) for port in options.other_port)
@@ -121,7 +121,7 @@ def _assemble(options: Options, environment: Mapping[str, str], control: AccessC
     return front, Pages(readiness, Meter(), budget, puller, logger)
 
 
-def _puller(options: Options, environment: Mapping[str, str], control: AccessControl | None) -> Puller | Replica:
+def _puller(options: Options, environment: Mapping[str, str], control: AccessControl | None) -> Puller | OwnReplica:
     def variable(name: str, value: Value[int], default: int) -> int:
         try:
             return value.parse(environment.get(name) or str(default))
@@ -137,7 +137,7 @@ def _puller(options: Options, environment: Mapping[str, str], control: AccessCon
         raise OptionError("--siblings needs --access-dir, with whose token they prove who they are")
     pod = environment.get("SALVER_POD_NAME") or secrets.token_hex(8)
     siblings = Siblings(options.siblings, options.sibling_port, lambda: control.token if control else b"", pod)
-    return Replica(pod, siblings, *folders, server, memory_limit)
+    return OwnReplica(pod, siblings, *folders, server, memory_limit)
 
 
 async def _to_port(pool: Pool, origin: Origin, request: Request, body: Body) -> Response:

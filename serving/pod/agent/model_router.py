@@ -18,7 +18,7 @@ from serving.http.proxy import body_of, forward
 from serving.pod.agent.model_calls import Call, call_of, listing, model_in_call, readiness
 from serving.trained_model.on_demand.cache import ServerDown, UnknownModel
 from serving.trained_model.on_demand.placement import ranking
-from serving.trained_model.on_demand.replica import Replica
+from serving.trained_model.on_demand.replica import OwnReplica
 from serving.trained_model.on_demand.siblings import GREETING_PATH, Sibling, only_siblings
 from serving.trained_model.on_demand.slot import Slot
 
@@ -41,7 +41,7 @@ _HOP = 2
 
 
 class ModelRouter:
-    def __init__(self, replica: Replica, ports: Sequence[Send], concurrency: Concurrency) -> None:
+    def __init__(self, replica: OwnReplica, ports: Sequence[Send], concurrency: Concurrency) -> None:
         self._replica, self._cache, self._siblings = replica, replica.cache, replica.siblings
         self._ports, self._concurrency = ports, concurrency
 
@@ -138,7 +138,7 @@ class ModelRouter:
                 self._take_mark(model, mark)
             if is_proven and note.isdigit():
                 if not mark:
-                    self._cache.suspects.since.pop(model, None)
+                    self._cache.suspicion.clear(model)
                 sibling.load = int(note)
                 response.headers = [header for header in response.headers if header[0] != _HEADER]
                 return response
@@ -148,11 +148,11 @@ class ModelRouter:
         return None
 
     def _mark(self, model: str) -> bytes:
-        return b" " + _SUSPECT if model in self._cache.suspects.since else b""
+        return b" " + _SUSPECT if model in self._cache.suspicion else b""
 
     def _take_mark(self, model: str, mark: bytes) -> None:
-        if mark == _SUSPECT and (entry := self._replica.listed.entries.get(model)):
-            self._cache.suspects.hear(model, entry.model_spec)
+        if mark == _SUSPECT and model in self._replica.listed.entries:
+            self._cache.suspicion.add(model, is_own=False)
 
     async def _serve(
         self, port: int, request: Request, body: Body, call: Call, model: str, *, waits_for_server: bool
@@ -169,7 +169,7 @@ class ModelRouter:
                     raise
                 continue
             except UpstreamError:
-                cache.suspects.add(model)
+                cache.suspicion.add(model)
                 raise
             if is_last or not (_is_not_found(response) and isinstance(body, bytes) and await cache.is_lost(slot)):
                 break
@@ -184,8 +184,9 @@ class ModelRouter:
             if not has_place:
                 await self._concurrency.wait_to_enter()
                 has_place = True
-            if slot.loaded and slot.name in (suspects := self._cache.suspects).since:
-                response = await suspects.try_alone(slot.name, slot.loaded, partial(self._ports[port], request, body))
+            if slot.loaded and slot.name in self._cache.suspicion:
+                send = partial(self._ports[port], request, body)
+                response = await self._cache.suspects.ask(slot.name, slot.loaded, send)
             else:
                 response = await self._ports[port](request, body)
         except BaseException:

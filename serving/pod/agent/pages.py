@@ -17,7 +17,7 @@ from serving.http.meter import Meter
 from serving.pod.agent.logger.logger import PayloadLogger
 from serving.pod.agent.readiness import Readiness
 from serving.trained_model.agent_report import FAILURES, REPORT_PATH, State
-from serving.trained_model.on_demand.replica import Replica
+from serving.trained_model.on_demand.replica import OwnReplica
 from serving.trained_model.puller.puller import Puller
 
 METRICS_PATH = "/salver/v1/metrics"
@@ -31,7 +31,7 @@ class Pages:
     readiness: Readiness
     meter: Meter
     budget: Budget
-    puller: Puller | Replica | None
+    puller: Puller | OwnReplica | None
     logger: PayloadLogger | None
     draining: bool = False
 

@@ -28,7 +28,7 @@ from serving.pod.agent.predictor_link import PredictorLink
 from serving.pod.agent.readiness import LOOPBACK
 from serving.pod.draining import AGENT_DRAIN_SECONDS, AGENT_QUIET_SECONDS
 from serving.trained_model.cache_report import CACHE_PATH
-from serving.trained_model.on_demand.replica import Replica
+from serving.trained_model.on_demand.replica import OwnReplica
 from serving.trained_model.repository_calls import refuse_repository_calls
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ class Servers:
         if path == DRAINED_PATH:
             await self._drained.wait()
             return Response(200)
-        if not isinstance(replica, Replica):
+        if not isinstance(replica, OwnReplica):
             return await report_page(control, request)
         if path == CACHE_PATH:
             return cache_page(replica, request)

@@ -56,6 +56,7 @@ class Cache:
         self.repository = Repository(server, self._note_outage)
         self.loader = Loader(self.repository, self.memory)
         self.room = Room(self.loader, self.disk, self.thrashing)
+        self.suspicion = self.loader.suspicion
         self.suspects = Suspects(self.loader, on_news)
         self.server_is_up = asyncio.Event()
         downloads = Downloads(store, PARALLEL_DOWNLOADS)
@@ -100,9 +101,7 @@ class Cache:
         slot, seconds = self.slot(name), self.listed.settings.load_seconds or _LOAD_SECONDS
         slot.misses += 1
         self.counts.misses += 1
-        self.thrashing.note_miss(
-            monotonic(), slot.evicted_at, slot.load_seconds, is_contended=len(self._queue) > slot.waiters
-        )
+        self.thrashing.begin_miss(monotonic(), slot.evicted_at, slot.load_seconds)
         slot.waiters += 1
         try:
             with self._queue.place(name):
@@ -116,6 +115,7 @@ class Cache:
             raise
         finally:
             slot.waiters -= 1
+            self.thrashing.end_miss(monotonic())
         slot.users += 1
         return slot
 
@@ -129,7 +129,7 @@ class Cache:
     def is_usable(self, entry: Entry) -> bool:
         """Whether a request for it is expected to be answered."""
         has_failed = self.loader.refusal(entry) or self.failures.of(entry.model_name, entry.model_spec)
-        return bool(entry.previous or not has_failed)
+        return bool(entry.fallback or not has_failed)
 
     async def is_lost(self, slot: Slot) -> bool:
         """After the server's 404. One that restarted between two looks has none of its models."""
@@ -154,7 +154,6 @@ class Cache:
                 slot.passed = None
             if slot.work and slot.work.version not in ((entry.model_spec, entry.previous) if entry else ()):
                 slot.work.abandoned.set()
-        self.suspects.since = {name: at for name, at in self.suspects.since.items() if name in entries}
         self.disk.trim()
 
     async def drop(self, slot: Slot) -> None:
@@ -200,13 +199,12 @@ class Cache:
             if outcome is Outcome.NO_ROOM:
                 raise QueueFull(f"there is no room for model {slot.name} beside the models that are in use")
             if outcome is Outcome.SERVER_ENDED:
-                self.suspects.add(slot.name)
                 raise UpstreamError(f"the model server ended while it loaded model {slot.name}")
 
     def _next_version(self, entry: Entry) -> ListedModel:
         """The listed one, unless it has failed."""
         name, wanted = entry.model_name, entry.model_spec
-        allowed = [*(() if self.loader.refusal(entry) else (wanted,)), *filter(None, [entry.previous])]
+        allowed = [*(() if self.loader.refusal(entry) else (wanted,)), *filter(None, [entry.fallback])]
         failed = [self.failures.of(name, version) for version in allowed]
         if None in failed:
             return allowed[failed.index(None)]

@@ -18,7 +18,7 @@ from serving.trained_model.on_demand.slot import Outcome, Slot, Work
 from serving.trained_model.puller.downloads import Downloads
 from serving.trained_model.puller.failure import Failure
 from serving.trained_model.puller.loader import Loader
-from serving.trained_model.puller.memory import Need, in_mib
+from serving.trained_model.puller.memory import Need
 from serving.trained_model.puller.repository import Refused, ServerEnded, ServerError
 from serving.trained_model.puller.store import Staging
 
@@ -77,7 +77,7 @@ class Loading:
         return outcome
 
     async def _load(self, slot: Slot, entry: Entry, version: ListedModel, work: Work, spared: Container[str]) -> bool:
-        if not self._may_fit(slot.name, slot.need(entry, version)):
+        if not self.room.may_fit(slot.name, slot.need(entry, version)):
             return False
         began, staging = monotonic(), None
         if slot.files != version:
@@ -87,8 +87,8 @@ class Loading:
         try:
             need = slot.need(entry, version, staging.file_bytes if staging else 0)
             has_loaded = version != entry.model_spec or entry.checked or slot.passed == version
-            async with self.loader.turn(slot.name, version, has_loaded=has_loaded):
-                if not (self._may_fit(slot.name, need) and await self.room.make(need, slot, spared)):
+            async with self.loader.turn(slot.name, has_loaded=has_loaded):
+                if not (self.room.may_fit(slot.name, need) and await self.room.make(need, slot, spared)):
                     return False
                 if not has_loaded or need.measured:
                     await self.loader.measure()  # So that its growth is not hidden by memory that is free.
@@ -100,15 +100,6 @@ class Loading:
                 self.disk.close_later(staging)
         slot.load_seconds, slot.passed = monotonic() - began, None if entry.checked else version
         return True
-
-    def _may_fit(self, name: str, need: Need) -> bool:
-        """Raises Failure for a model that would fit at no time."""
-        if not self.room.could_hold(name, need):
-            kept = ", beside those that min-copies keeps" if self.room.kept else ""
-            limit = in_mib(self.loader.memory.limit)
-            cause = f"its {in_mib(need.size)} is more than the server leaves of its limit of {limit}{kept}"
-            raise Failure(State.NO_ROOM, cause)
-        return not self.room.is_closed_to(need)
 
     async def _hand_over(
         self, slot: Slot, version: ListedModel, need: Need, staging: Staging | None, *, has_loaded: bool

@@ -26,12 +26,11 @@ _PARALLEL_LOADS = 4
 _STALLED_SECONDS = 1.0
 _NO_ROOM_SECONDS = 5.0
 _WARM_UP_SECONDS = 120.0
-_SUSPECT_SECONDS = 5.0
 # Of the room. The rest is for misses.
 _KEPT_SHARE, _WARM_SHARE = 0.75, 0.5
 
 
-class Replica:
+class OwnReplica:
     def __init__(
         self, pod: str, siblings: Siblings, config_dir: Path, model_dir: Path, server: Origin, memory_limit: int
     ) -> None:
@@ -49,6 +48,8 @@ class Replica:
         self._has_warmed_up = self._is_leaving = False
         self._unchecked: list[str] = []
         self._pinned: list[Entry] = []
+        self._largest = 0
+        self._too_large: set[str] = set()
         self._outdated: set[str] = set()
         self._not_kept: set[str] = set()
         self._warm: dict[str, None] = {}
@@ -77,21 +78,22 @@ class Replica:
         self.news.announce()
 
     def report(self) -> AgentReport:
-        models = model_reports(self.cache, self._unchecked, self._not_kept)
+        models = model_reports(self.cache, [*self._unchecked, *self._too_large], self._not_kept)
         return AgentReport(self.news.revision, self.listed.digest, models, self._memory_limit)
 
     def is_abreast(self, name: str, digest: str) -> bool:
         """Whether it may answer for a sibling that lists this version. A leaving pod gets no new list, and no check."""
-        if (entry := self.listed.entries.get(name)) is None or (entry.previous and self._is_leaving):
+        if (entry := self.listed.entries.get(name)) is None or (entry.fallback and self._is_leaving):
             return False
         return digest == entry.model_spec.digest or (entry.previous is not None and digest == entry.previous.digest)
 
     def greeting(self) -> Greeting:
         cache = self.cache
         set_aside = [(*identity, cause) for identity, cause in cache.loader.set_aside.items()]
-        suspects = [name for name, at in cache.suspects.since.items() if at and monotonic() - at < _SUSPECT_SECONDS]
         process, limit = self.siblings.process, self._memory_limit
-        greeting = Greeting(self.pod, process, "serving", self.load, self._uses(), set_aside, suspects, limit)
+        greeting = Greeting(
+            self.pod, process, "serving", self.load, self._uses(), set_aside, cache.suspicion.news(), limit
+        )
         if self._is_leaving:
             greeting.state = "leaving"
         elif not self._has_warmed_up:
@@ -109,6 +111,8 @@ class Replica:
         entries = self.listed.entries
         self.cache.take_list()
         self._unchecked = [name for name, entry in entries.items() if not entry.checked]
+        self._largest = max((entry.model_spec.declared for entry in entries.values()), default=0)
+        self._postponed = {name: until for name, until in self._postponed.items() if name in entries}
         self._pinned = [entry for entry in entries.values() if entry.min_copies]
         self._outdated = {
             name
@@ -146,7 +150,11 @@ class Replica:
                 if is_listed and self._memory_limit <= sibling.greeting.memory_limit:
                     loader.set_aside.setdefault((name, digest), cause)
             for name in entries.keys() & sibling.greeting.suspects:
-                self.cache.suspects.hear(name, entries[name].model_spec)
+                loader.suspicion.add(name, is_own=False)
+            # A sibling lists only what it has answered since its server last started.
+            for name in loader.suspicion.names():
+                if sibling.greeting.models.get(name, Use()).rate:
+                    loader.suspicion.clear(name)
         self._place()
 
     async def _watch_memory(self) -> None:
@@ -167,6 +175,7 @@ class Replica:
         uses = {pod: each.greeting.models for pod, each in siblings.items()} | {self.pod: self._uses()}
         self.busy = busy_models(uses, self.homes)
         self._choose_kept()
+        self._find_too_large()
         room, entries = self.cache.room, self.listed.entries
         self._warm, free = dict.fromkeys(room.kept), _WARM_SHARE * (self.cache.memory.room - sum(room.kept.values()))
         for name in sorted(self.busy.keys() & entries.keys(), key=lambda name: -self.busy[name].rate):
@@ -191,6 +200,15 @@ class Replica:
         room.kept = kept
         if not_kept != self._not_kept and self.cache.server_is_up.is_set():
             self._not_kept = not_kept
+            self.news.announce()
+
+    def _find_too_large(self) -> None:
+        """A model that passed its check in a larger pod must not stay Ready until somebody asks for it."""
+        room, entries = self.cache.memory.most_room, self.listed.entries
+        is_known = self._largest > room and self.cache.server_is_up.is_set()
+        names = {name for name, entry in entries.items() if entry.model_spec.declared > room} if is_known else set()
+        if names != self._too_large:
+            self._too_large = names
             self.news.announce()
 
     def _size_of(self, entry: Entry) -> int:

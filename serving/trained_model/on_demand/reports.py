@@ -9,19 +9,20 @@ from serving.trained_model.model_list import Entry
 from serving.trained_model.on_demand.cache import Cache
 from serving.trained_model.on_demand.slot import Slot
 from serving.trained_model.puller.failure import STILL_SERVING
+from serving.trained_model.puller.memory import Need
 
 _NOT_KEPT = "the models with min-copies would take over three quarters of its room"
 _NOTEWORTHY_BYTES = 2**20
 
 
-def model_reports(cache: Cache, unchecked: Iterable[str], not_kept: Iterable[str]) -> dict[str, ModelReport]:
+def model_reports(cache: Cache, doubtful: Iterable[str], not_kept: Iterable[str]) -> dict[str, ModelReport]:
     entries = cache.listed.entries
     reports = {
         name: ModelReport(entries[name].model_spec.digest, State.NOT_KEPT, _NOT_KEPT)
         for name in not_kept
         if name in entries and entries[name].checked
     }
-    for name in {*unchecked, *cache.failures.names(), *(name for name, _ in cache.loader.set_aside)}:
+    for name in {*doubtful, *cache.failures.names(), *(name for name, _ in cache.loader.set_aside)}:
         if name in entries and (report := _report(cache, entries[name])):
             reports[name] = report
     return reports
@@ -29,11 +30,13 @@ def model_reports(cache: Cache, unchecked: Iterable[str], not_kept: Iterable[str
 
 def _report(cache: Cache, entry: Entry) -> ModelReport | None:
     version, slot = entry.model_spec, cache.slots.get(entry.model_name)
-    suffix = STILL_SERVING if entry.previous else ""
+    suffix = STILL_SERVING if entry.fallback else ""
     if refusal := cache.loader.refusal(entry):
         return ModelReport(version.digest, refusal.state, str(refusal))
     if failed := cache.failures.of(entry.model_name, version):
         return ModelReport(version.digest, failed.state, failed.message + suffix)
+    if version.declared > cache.memory.most_room and cache.server_is_up.is_set():
+        return ModelReport(version.digest, State.NO_ROOM, f"{cache.memory.too_large(Need.of(version))}{suffix}")
     if entry.checked:
         return None
     if slot and version in (slot.loaded, slot.passed):

@@ -31,14 +31,13 @@ class Room:
         self._making = asyncio.Lock()
         self._loader, self._memory, self._disk, self._thrashing = loader, loader.memory, disk, thrashing
 
-    def could_hold(self, name: str, need: Need) -> bool:
-        """If every model that may go went."""
-        return need.size + sum(size for kept, size in self.kept.items() if kept != name) <= self._memory.room
-
-    def is_closed_to(self, need: Need) -> bool:
-        """Known before a download: it does not fit, and not even the oldest model may go."""
+    def may_fit(self, name: str, need: Need) -> bool:
+        """What is known before a download. Raises Failure for a model that would fit at no time."""
+        others = sum(size for kept, size in self.kept.items() if kept != name)
+        if need.size + others > self._memory.most_room:
+            raise self._memory.too_large(need, ", beside the models that min-copies keeps" if others else "")
         oldest = next((slot for slot in self.loaded.values() if slot.name not in self.kept), None)
-        return bool(oldest and self._thrashing.protects(monotonic(), oldest.last_used) and not self._fits(need, 0))
+        return not (oldest and self._thrashing.protects(monotonic(), oldest.last_used)) or self._fits(need, 0)
 
     async def make(self, need: Need, own: Slot, spared: Container[str]) -> bool:
         """Evict until a model fits. Returns False if those in its way are in use. `own` may lose its old version."""
@@ -72,8 +71,14 @@ class Room:
                 has_collected = True
                 await self._loader.measure(collect=True)
             else:
-                # What an empty server still has, it keeps for its next model.
-                return not self.loaded and self._memory.used + need.size <= self._memory.limit
+                return not self.loaded and self._fits_alone(need)
+        return True
+
+    def _fits_alone(self, need: Need) -> bool:
+        """It may take the margin, as it can take no other model down. Raises Failure if even that is too little."""
+        if self._memory.used + need.size > self._memory.limit:
+            self._memory.note_empty()
+            raise self._memory.too_large(need)
         return True
 
     async def relieve(self) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 
@@ -11,6 +10,7 @@ from serving.trained_model.model_list import Entry, ListedModel
 from serving.trained_model.puller.failure import Failure
 from serving.trained_model.puller.memory import Memory, Need, in_mib
 from serving.trained_model.puller.repository import LOAD_SECONDS, Repository, ServerEnded, ServerError
+from serving.trained_model.puller.suspicion import Suspicion
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ class Loader:
         self._loading: dict[Identity, bool] = {}
         """Whether each has loaded before."""
         self._begun = 0
-        self._suspicions = Counter[Identity]()
-        self._suspects: dict[Identity, bool] = {}
+        self._at_outage: dict[Identity, bool] = {}
+        self.suspicion = Suspicion()
 
     def is_loading(self, name: str | None = None) -> bool:
         """That model, or any."""
@@ -47,18 +47,18 @@ class Loader:
         return Failure(State.CRASHED_SERVER, cause) if cause else None
 
     def forget_unlisted(self, entries: dict[str, Entry]) -> None:
-        for records in (self.set_aside, self._suspicions):
-            for name, digest in list(records):
-                if name not in entries or entries[name].model_spec.digest != digest:
-                    del records[name, digest]
+        for name, digest in list(self.set_aside):
+            if name not in entries or entries[name].model_spec.digest != digest:
+                del self.set_aside[name, digest]
+                self.suspicion.clear(name)
 
     def note_outage(self) -> None:
-        self._suspects = dict(self._loading)
+        self._at_outage = dict(self._loading)
         self.memory.restart()
 
     @asynccontextmanager
-    async def turn(self, name: str, version: ListedModel, *, has_loaded: bool) -> AsyncIterator[None]:
-        is_suspect = (name, version.digest) in self._suspicions
+    async def turn(self, name: str, *, has_loaded: bool) -> AsyncIterator[None]:
+        is_suspect = name in self.suspicion
         seconds = LOAD_SECONDS if is_suspect else _FIRST_LOAD_SECONDS
         first_load = nullcontext() if has_loaded and not is_suspect else self.held(self._first_load, seconds)
         async with first_load, self.held(self._turn, _TURN_SECONDS):
@@ -74,17 +74,17 @@ class Loader:
         memory, identity = self.memory, (name, version.digest)
         before, is_alone = memory.measured, not self._loading
         begun = self._begun = self._begun + 1
-        self._loading[identity] = has_loaded and identity not in self._suspicions
+        was_suspect = name in self.suspicion
+        self._loading[identity] = has_loaded and not was_suspect
         memory.reserved += need.size
         try:
             memory.note(await self.repository.load(name))
         except ServerEnded as error:
-            self._blame(identity, error)
+            self._blame(identity, error, was_suspect)
             raise
         finally:
             memory.reserved -= need.size
             del self._loading[identity]
-        self._suspicions.pop(identity, None)
         is_known = is_alone and begun == self._begun and before and memory.measured
         return memory.add(name, need, max((memory.measured or 0) - (before or 0), 0) if is_known else 0)
 
@@ -92,22 +92,18 @@ class Loader:
         await self.repository.unload(name)
         self.memory.remove(name)
 
-    def suspect(self, identity: Identity) -> None:
-        """Another pod's server has ended with it."""
-        self._suspicions[identity] = 1
-
     def put_aside(self, identity: Identity, cause: str) -> None:
         log.error("Model %s is set aside: %s", identity[0], cause)
         self.set_aside[identity] = cause
 
-    def _blame(self, identity: Identity, error: ServerEnded) -> None:
+    def _blame(self, identity: Identity, error: ServerEnded, was_suspect: bool) -> None:
         """At once if it alone was new. A server can also be killed from outside, so any other gets a second try."""
-        suspects = self._suspects if identity in self._suspects else self._loading
+        suspects = self._at_outage if identity in self._at_outage else self._loading
         new = [each for each, has_loaded in suspects.items() if not has_loaded]
         if self.is_stopping or (new and identity not in new):
             return
-        self._suspicions[identity] += 1
-        if new == [identity] or self._suspicions[identity] > 1:
+        self.suspicion.add(identity[0])
+        if new == [identity] or was_suspect:
             limit = f" Its limit is {in_mib(self.memory.limit)}." if self.memory.is_limited else ""
             cause = f"set aside, since loading it ended the model server, which crashed or ran out of memory.{limit}"
             self.put_aside(identity, cause)

@@ -47,6 +47,7 @@ class Memory:
         self.reserved = 0
         """For loads under way."""
         self._own: int | None = None
+        self._least = 0
         self._has_libraries = False
         self._needs: dict[str, Need] = {}
         self._declared = self._estimated = 0
@@ -72,6 +73,11 @@ class Memory:
     def room(self) -> int:
         return max(self.ceiling - self.own, 0)
 
+    @property
+    def most_room(self) -> int:
+        """A larger model would fit at no time. `room` may be too low, if the first model took more than it declares."""
+        return max(self.ceiling - self._least, 0) if self._least else self.room
+
     def fits(self, need: Need, *, freed: int = 0) -> bool:
         """`freed` is what has gone, or is about to. A server may keep that for its next model, so it still shows."""
         taken = self.used + self.reserved
@@ -84,6 +90,12 @@ class Memory:
         self.measured = measured
         if measured is not None:
             self._own = measured if self._own is None else min(self._own, measured)
+            self._least = min(self._least or measured, measured)
+
+    def note_empty(self) -> None:
+        """All that the server has now is its own, such as libraries that models have brought."""
+        if self.measured is not None:
+            self._own = self._least = self.measured
 
     def add(self, name: str, need: Need, growth: int) -> int:
         """Count a model that has loaded. Returns the part of the server's growth that is known to be the model's."""
@@ -108,7 +120,11 @@ class Memory:
         return self._needs.get(name, Need(0)).size
 
     def restart(self) -> None:
-        self.measured, self._own, self._has_libraries = None, None, False
+        self.measured, self._own, self._least, self._has_libraries = None, None, 0, False
+
+    def too_large(self, need: Need, beside: str = "") -> Failure:
+        cause = f"its {in_mib(need.size)} is more than the server leaves of its limit of {in_mib(self.limit)}"
+        return Failure(State.NO_ROOM, cause + beside)
 
     def no_room(self, need: Need) -> Failure:
         """Its words do not follow the server's use, or each retry would rewrite the model's status."""

@@ -50,6 +50,7 @@ class Model:
         self.loaded = loaded
         self.confirmed_at = 0.0
         self._dependencies = dependencies
+        self.gives_way_to: Model | None = None
         self._entry: Entry | None = None
         self._has_served = False
         self._need = Need.of(installed) if installed else Need(0)
@@ -69,6 +70,10 @@ class Model:
     @property
     def is_held_back(self) -> bool:
         return self._failure is not None and self._failure.state is State.NO_ROOM
+
+    @property
+    def size(self) -> int:
+        return self._wanted_need.size
 
     def want(self, entry: Entry | None) -> None:
         self._entry, wanted = entry, entry.model_spec if entry else None
@@ -128,6 +133,10 @@ class Model:
         try:
             if (wanted := self.wanted) is None:
                 await self._remove()
+            elif self.gives_way_to:
+                if self.installed:
+                    await self._remove()
+                return self._dependencies.loader.memory.no_room(self._wanted_need)
             elif wanted == self.installed:
                 await self._restore()
             elif obstacle := await self._obstacle():
@@ -169,7 +178,7 @@ class Model:
         try:
             if self.loaded is Loaded.NO or not await loader.repository.holds(self.name):
                 self.loaded = Loaded.NO
-                async with loader.turn(self.name, installed, has_loaded=True):
+                async with loader.turn(self.name, has_loaded=True):
                     await loader.load(self.name, installed, self._need, has_loaded=True)
                 log.info("Model %s is loaded", self.name)
             loader.memory.add(self.name, self._need, 0)
@@ -205,7 +214,7 @@ class Model:
         staging, loader = await self._fetch_while_serving(wanted), self._dependencies.loader
         self._wanted_need = self._wanted_need._replace(files=staging.file_bytes)
         try:
-            async with loader.turn(self.name, wanted, has_loaded=False):
+            async with loader.turn(self.name, has_loaded=False):
                 if obstacle := await self._obstacle():
                     raise obstacle
                 await self._swap(staging, wanted)
@@ -254,4 +263,5 @@ class Model:
         return await fetching
 
     def _confirm(self) -> None:
+        self._dependencies.loader.suspicion.clear(self.name)
         self.loaded, self._has_served, self.confirmed_at = Loaded.YES, True, time.monotonic()

@@ -33,6 +33,8 @@ class Puller:
         self._dependencies = Dependencies(self._store, self._loader, downloads, self._on_attempt)
         self._models: dict[str, Model] = {}
         self._untried: set[str] = set()
+        self._disputed: list[str] = []
+        self._exchanges: set[tuple[str, str]] = set()
         self._marked_ready = False
 
     @property
@@ -75,7 +77,28 @@ class Puller:
                 self._models[name] = Model(name, self._dependencies)
         for name, model in self._models.items():
             model.want(entries.get(name))
+        self._disputed = sorted(name for name, entry in entries.items() if entry.held_back)
+        for model in self._giving_way():
+            if model.gives_way_to and model.gives_way_to.name not in entries:
+                model.gives_way_to = None
+        self._exchanges = {pair for pair in self._exchanges if all(name in entries for name in pair)}
+        self._exchange_held_back()
         self.news.announce()
+
+    def _exchange_held_back(self) -> None:
+        """Of the models that some pod has no room for, all pods prefer the first by name, or none would be on all."""
+        if self._giving_way():
+            return
+        disputed = [self._models[name] for name in self._disputed if name in self._models]
+        loaded = [model for model in reversed(disputed) if model.loaded is Loaded.YES and not model.is_held_back]
+        for waiting in (model for model in disputed if model.is_held_back and not model.installed):
+            for other in loaded:
+                pair = (waiting.name, other.name)
+                if waiting.name < other.name and other.size >= waiting.size and pair not in self._exchanges:
+                    self._exchanges.add(pair)
+                    other.gives_way_to = waiting
+                    other.wake()
+                    return
 
     async def _follow_server(self) -> None:
         """A restart loses every model, so one question shows it: about the model that was seen longest ago."""
@@ -109,9 +132,19 @@ class Puller:
             for other in self._models.values():
                 if other.is_held_back:
                     other.wake()
+        elif model.gives_way_to and not model.installed:
+            model.gives_way_to.wake()
+        for other in self._giving_way():
+            if other.gives_way_to is model and not other.installed:
+                other.gives_way_to = None
+        if model.is_held_back or self._exchanges:
+            self._exchange_held_back()
         self._untried.discard(model.name)
         self._mark_if_ready()
         self.news.announce()
+
+    def _giving_way(self) -> list[Model]:
+        return [model for model in self._models.values() if model.gives_way_to] if self._exchanges else []
 
     def _mark_if_ready(self) -> None:
         if not self._untried and not self._marked_ready:
