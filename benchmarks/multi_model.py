@@ -23,10 +23,12 @@ from benchmarks.harness.program import Program, cpu_seconds, memory_mib
 from benchmarks.harness.tables import Figure, cell, table
 from benchmarks.harness.waiting import until
 from salver.local.ports import LOOPBACK, free_port
+from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.kube.client import Client
 from serving.kube.kinds import POD
-from serving.kube.objects import is_ready
+from serving.kube.objects import AnyObject, Key, is_ready
+from serving.trained_model.agent_report import State
 from serving.trained_model.api import TRAINED_MODEL
 
 _FLOWER = {"instances": [[6.8, 2.8, 4.8, 1.4]]}
@@ -91,8 +93,19 @@ class Predictor:
     async def wait_for_answer(self, number: int) -> None:
         await until(f"m{number} to answer", lambda: self.answers(number), limit=600)
 
+    async def wait_for_outcome(self, number: int) -> None:
+        """A server that is killed during a model's first load has that model set aside."""
+
+        async def is_decided() -> bool:
+            if await self.answers(number):
+                return True
+            return _is_set_aside(await self.client.get(TRAINED_MODEL, Key("default", f"m{number}")) or {})
+
+        await until(f"m{number} to answer", is_decided, limit=600)
+
     async def are_ready(self, count: int) -> bool:
-        return sum(map(is_ready, await self.client.list(TRAINED_MODEL, "default"))) == count
+        models = await self.client.list(TRAINED_MODEL, "default")
+        return sum(is_ready(model) or _is_set_aside(model) for model in models) == count
 
     async def pids(self) -> dict[str, int]:
         [pod] = await self.client.list(POD, "default")
@@ -101,6 +114,10 @@ class Predictor:
             raise Failure("the local cluster has stopped")
         containers = {each["name"]: int(each["containerID"].removeprefix("process://")) for each in statuses}
         return containers | {name: state.components[name].pid for name in ("manager", "kube-apiserver")}
+
+
+def _is_set_aside(model: AnyObject) -> bool:
+    return Condition.of(model, "Loaded").reason == State.CRASHED_SERVER
 
 
 async def burst(predictor: Predictor, count: int, victim: str | None) -> dict[str, Figure]:
@@ -115,7 +132,7 @@ async def burst(predictor: Predictor, count: int, victim: str | None) -> dict[st
         for _ in range(16):
             group.create_task(apply_some())
         for number in range(count):
-            await predictor.wait_for_answer(number)
+            await (predictor.wait_for_outcome if victim else predictor.wait_for_answer)(number)
             if victim and number == count // 10:
                 os.kill(pids[victim], signal.SIGKILL)
     figures = {f"{count:,} models all answer": Figure(time.monotonic() - began, "s")}
