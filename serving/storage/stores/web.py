@@ -41,7 +41,7 @@ class HostSession(requests.Session):
 
     def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
         """`requests` would walk the whole environment twice, which is a fifth of a small download."""
-        if verify is None or any(map(os.environ.get, _PROXY_VARIABLES)):
+        if not isinstance(verify, str) or any(map(os.environ.get, _PROXY_VARIABLES)):
             return super().merge_environment_settings(url, proxies, stream, verify, cert)
         return {"proxies": proxies or {}, "stream": stream, "verify": verify, "cert": cert or self.cert}
 
