@@ -104,6 +104,8 @@ class ModelRouter:
 
     def _pods_for(self, request: Request, model: str) -> Iterator[str]:
         replica, best = self._replica, None
+        if (entry := replica.listed.entries.get(model)) and not entry.fallback and self._cache.loader.refusal(entry):
+            return  # It is set aside, and its home may not have heard that yet.
         if busy := replica.busy.get(model):
             best = busy.served_by[0]
             if len(busy.served_by) > 1:
