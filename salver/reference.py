@@ -1,6 +1,6 @@
-"""docs/reference.md, made from the declarations that the programs themselves parse.
+"""docs/reference/flags.md, made from the declarations that the programs themselves parse.
 
-To bring it up to date: `python -m salver.reference > docs/reference.md`
+To bring it up to date: `python -m salver.reference > docs/reference/flags.md`
 """
 
 import json
@@ -25,7 +25,7 @@ _TYPE_NAMES = {str: "text", bool: "boolean", int: "integer", tuple: "list", dict
 _INTRODUCTION = """\
 # Reference: flags and configuration
 
-`python -m salver.reference > docs/reference.md` generates this page. Each program also prints its flags for `--help`.
+`python -m salver.reference > docs/reference/flags.md` generates this page. Each program also has `--help`.
 
 A flag takes one or two dashes, and `=value` or a separate value. A boolean flag alone means true. Durations are written
 as in Go (`500ms`, `1h30m`), addresses as `host:port` or `:port`, and lists with commas.

@@ -1,4 +1,4 @@
-# The settings of a fresh install. Edits apply while the manager runs; docs/reference.md lists every field.
+# The settings of a fresh install. Edits apply while the manager runs; docs/reference/flags.md lists every field.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -7,8 +7,8 @@ from webhooks.annotations import PARSERS
 
 
 def test_the_table_of_annotations_is_what_admission_knows():
-    page = (ROOT / "docs/configuration.md").read_text()
+    page = (ROOT / "docs/reference/configuration.md").read_text()
     rows = re.findall(r"^\| \[`(salver\.dev/[\w-]+)`\]\(([\w-]+\.md)#", page, re.MULTILINE)
 
     assert sorted(key for key, _ in rows) == sorted({*PARSERS, *GRAPH_PARSERS, *CopySettings.parsers()})
-    assert [key for key, linked in rows if key not in (ROOT / "docs" / linked).read_text()] == []
+    assert [key for key, linked in rows if key not in (ROOT / "docs/reference" / linked).read_text()] == []
