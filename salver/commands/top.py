@@ -19,10 +19,10 @@ from salver.commands.options import namespace_option, output_option
 from salver.local.endpoint import find_host
 from salver.local.resources import find, pod_label, title_of
 from salver.top.rates import Split
-from salver.top.sampling import Sampler, Samples
+from salver.top.sampling import TURN_ON, Sampler, Samples
 from salver.top.screen import Screen
 from salver.wording import printable
-from serving.api.access import METRICS, access_mode
+from serving.api.access import access_mode
 from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.errors import KubeError
@@ -128,11 +128,10 @@ async def _follow(sample: _TakeSamples, screen: Screen, interval: float) -> bool
 
 
 async def _why_empty(client: Client, namespace: str | None, resource: ServingObject | None) -> str:
-    turn_on = f'the annotation {METRICS}: "true", which restarts its pods once.'
     if resource is None:
         where = f"namespace {namespace}" if namespace else "any namespace"
-        return f"No running pod in {where} counts requests. Give a service or graph {turn_on}"
+        return f"No running pod in {where} counts requests. Give a service or graph {TURN_ON}"
     host = await find_host(client, resource)
     if host and not access_mode(host):
-        return f"{title_of(host)} does not count requests. Give it {turn_on}"
+        return f"{title_of(host)} does not count requests. Give it {TURN_ON}"
     return f"{title_of(resource)} has no running pod that counts requests. It may be asleep, stopped or starting."

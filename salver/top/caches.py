@@ -1,16 +1,14 @@
 """What happened between two samples to the models that pods load on demand."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import astuple
 
 from salver.top.sampling import Sample
+from salver.top.spans import Span, spans
 from serving.api.labels import SERVICE_LABEL
 from serving.kube.objects import Key, key_of, labels_of
 from serving.trained_model.cache_report import CacheCounts, CachedModel, CacheReport
-
-_SHORTEST = 0.001
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,8 @@ class PodCache:
 
 def compare_caches(earlier: Sample[CacheReport], later: Sample[CacheReport], model: str | None) -> list[PodCache]:
     """By service and pod, so that a row keeps its place from one sample to the next."""
-    return sorted(_changes(earlier, later, model), key=lambda row: (row.pod.namespace, row.service, row.pod.name))
+    rows = (_row(span, model) for span in spans(earlier, later))
+    return sorted(rows, key=lambda row: (row.pod.namespace, row.service, row.pod.name))
 
 
 def find_model(report: CacheReport, name: str | None) -> CachedModel | None:
@@ -46,26 +45,18 @@ def mean_load_seconds(counts: CacheCounts) -> float | None:
     return (counts.download_seconds + counts.load_seconds) / counts.loads if counts.loads else None
 
 
-def _changes(earlier: Sample[CacheReport], later: Sample[CacheReport], name: str | None) -> Iterator[PodCache]:
-    before = {(key_of(pod), report.process): report for pod, report in earlier.read}
-    interval = later.taken - earlier.taken
-    for pod, report in later.read:
-        start, seconds = before.get((key_of(pod), report.process)), interval
-        if start and start.clock < report.clock:
-            seconds = report.clock - start.clock
-        elif start or report.clock > interval:
-            # All the counts of a new process are recent. Of an older one that was not read before, none is known to be.
-            start = report
-        model = find_model(report, name)
-        yield PodCache(
-            pod=key_of(pod),
-            service=labels_of(pod).get(SERVICE_LABEL, ""),
-            report=report,
-            recent=_gain(start.counts, report.counts) if start else report.counts,
-            seconds=max(seconds, _SHORTEST),
-            model=model,
-            model_requests=_requests_since(find_model(start, name) if start else None, model) if model else 0,
-        )
+def _row(span: Span[CacheReport], name: str | None) -> PodCache:
+    start, report = span.start, span.end
+    model = find_model(report, name)
+    return PodCache(
+        pod=key_of(span.pod),
+        service=labels_of(span.pod).get(SERVICE_LABEL, ""),
+        report=report,
+        recent=_gain(start.counts, report.counts) if start else report.counts,
+        seconds=span.seconds,
+        model=model,
+        model_requests=_requests_since(find_model(start, name) if start else None, model) if model else 0,
+    )
 
 
 def _gain(earlier: CacheCounts, later: CacheCounts) -> CacheCounts:
@@ -73,6 +64,6 @@ def _gain(earlier: CacheCounts, later: CacheCounts) -> CacheCounts:
 
 
 def _requests_since(earlier: CachedModel | None, later: CachedModel) -> int:
-    # A model's counts start again when its files leave the disk and come back.
+    # A model's counts outlast an eviction, but start again when it is changed or listed anew.
     then, now = earlier.hits + earlier.misses if earlier else 0, later.hits + later.misses
     return now - then if now >= then else now

@@ -1,7 +1,7 @@
 """The pages of a pod's report port. Anyone who may make a pod may give it the labels, so none is trusted."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Generic, TypeVar
 
@@ -43,6 +43,10 @@ def counts_page() -> Page[Counts]:
 
 def cache_page(model: str | None = None) -> Page[CacheReport]:
     return Page("a report of models", CACHE_PATH, CacheReport, _is_sound_report, {"model": model or _NO_MODEL})
+
+
+def loaded_models_page() -> Page[CacheReport]:
+    return replace(cache_page(), query={})
 
 
 def _are_sound_counts(counts: Counts) -> bool:

@@ -1,17 +1,17 @@
 """What happened between two samples, for each component."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from graph.api import INFERENCE_GRAPH
 from salver.top.sampling import Sample
+from salver.top.spans import Span, spans
 from serving.access.reports import OTHER, OUTCOMES, Counts, Outcome, Series, Tally
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.labels import GRAPH_LABEL, SERVICE_LABEL
-from serving.kube.objects import Key, key_of, labels_of
-from serving.kube.shapes import Pod
+from serving.kube.objects import AnyObject, Key, key_of, labels_of
 from serving.render.component_metadata import COMPONENT_LABEL
 from serving.render.workload import deployment_of
 
@@ -39,6 +39,9 @@ class Figures:
     """Requests since the pods started."""
     unlabelled: int = 0
     """Pods that are left out, since they cannot tell the one model's requests from others'."""
+    unknown: set[Key] = field(default_factory=set)
+    """Those of `pods` that add nothing recent, since they were not read before."""
+    is_asleep: bool = False
 
     @property
     def rate(self) -> float:
@@ -53,25 +56,41 @@ class Figures:
 
 
 def compare(
-    earlier: Sample[Counts], later: Sample[Counts], by: Split | None, model: str | None = None
+    earlier: Sample[Counts],
+    later: Sample[Counts],
+    by: Split | None,
+    model: str | None = None,
+    asleep: Iterable[AnyObject] = (),
 ) -> dict[Subject, Figures]:
     """The busiest service or graph comes first. With `model`, other models' requests are left out."""
-    before = {(key_of(pod), counts.process): counts for pod, counts in earlier.read}
     rows: dict[Subject, Figures] = defaultdict(Figures)
-    for pod, counts in later.read:
-        subject = _subject(pod, by)
-        changes = _changes(before.get((key_of(pod), counts.process)), counts, later.taken - earlier.taken)
-        wanted = [change for change in changes if model in (None, change[0].model)]
-        for series, recent, seconds in wanted:
+    for span in spans(earlier, later):
+        subject, pod = _subject(span.pod, by), key_of(span.pod)
+        wanted = [(series, recent) for series, recent in _gains(span) if model in (None, series.model)]
+        counted_in = []
+        for series, recent in wanted:
             part = {"model": series.model, "caller": series.caller}.get(by or "", subject.part)
-            row = rows[subject._replace(part=part)]
-            row.pods.add(key_of(pod))
-            row.add(series, recent, seconds)
-        if may_hide(counts, model):
+            counted_in.append(row := rows[subject._replace(part=part)])
+            row.add(series, recent, span.seconds)
+        if may_hide(span.end, model):
             rows[subject].unlabelled += 1
         elif not wanted:
-            rows[subject].pods.add(key_of(pod))
+            counted_in.append(rows[subject])
+        for row in counted_in:
+            row.pods.add(pod)
+            if not span.is_known:
+                row.unknown.add(pod)
+    # Unless revisions have rows of their own, one that is awake speaks for its component.
+    awake = {subject[:4] for subject in rows if by != "revision"}
+    for subject in (_subject(deployment, by) for deployment in asleep):
+        if subject[:4] not in awake:
+            rows.setdefault(subject, Figures(is_asleep=True))
     return _busiest_first(rows)
+
+
+def revision_of(obj: AnyObject) -> str:
+    """Of a pod, a Deployment or its template: the Deployment's name, or that of its Knative revision."""
+    return labels_of(obj).get(_KNATIVE_REVISION) or deployment_of(obj)
 
 
 def may_hide(counts: Counts, model: str | None) -> bool:
@@ -80,21 +99,14 @@ def may_hide(counts: Counts, model: str | None) -> bool:
     return model is not None and model not in labels and OTHER in labels
 
 
-def _changes(earlier: Counts | None, later: Counts, interval: float) -> Iterator[tuple[Series, Tally, float]]:
-    """Each series, with what it has gained and in how many seconds."""
-    if earlier is None or later.clock <= earlier.clock:
-        # All the counts of a new process are recent. Of an older one that was not read before, none is known to be.
-        is_new = earlier is None and later.clock <= interval
-        return ((series, series.tally if is_new else Tally(), interval) for series in later.series)
-    before = {(series.model, series.caller): series.tally for series in earlier.series}
-    seconds = later.clock - earlier.clock
-    return ((each, each.tally - before.get((each.model, each.caller), Tally()), seconds) for each in later.series)
+def _gains(span: Span[Counts]) -> Iterator[tuple[Series, Tally]]:
+    before = {(series.model, series.caller): series.tally for series in (span.start.series if span.start else ())}
+    return ((each, each.tally - before.get((each.model, each.caller), Tally())) for each in span.end.series)
 
 
-def _subject(pod: Pod, by: Split | None) -> Subject:
-    labels, (namespace, name) = labels_of(pod), key_of(pod)
-    revision = labels.get(_KNATIVE_REVISION) or deployment_of(pod)
-    part = revision if by == "revision" else ""
+def _subject(obj: AnyObject, by: Split | None) -> Subject:
+    labels, (namespace, name) = labels_of(obj), key_of(obj)
+    part = revision_of(obj) if by == "revision" else ""
     if GRAPH_LABEL in labels:
         return Subject(namespace, labels[GRAPH_LABEL], INFERENCE_GRAPH.name, "router", part)
     component = labels.get(COMPONENT_LABEL, "")

@@ -3,23 +3,28 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple
 
 import aiohttp
 
 from salver.local.endpoint import gateway_port_of
-from salver.top.pages import Content, Page, cache_page, counts_page
+from salver.top.pages import Content, Page, cache_page, counts_page, loaded_models_page
 from serving.access.layout import ACCESS, REPORT_PORT
 from serving.access.reports import Counts
+from serving.api.access import METRICS
+from serving.api.labels import PARENT_LABELS
 from serving.api.model_loading import MODEL_LOADING, ON_DEMAND
 from serving.kube.client import Client, path_of
 from serving.kube.errors import Forbidden, KubeError
-from serving.kube.kinds import POD
-from serving.kube.objects import Key, is_terminating, key_of, labels_of
-from serving.kube.shapes import Pod
+from serving.kube.kinds import DEPLOYMENT, POD
+from serving.kube.objects import Key, annotations_of, is_terminating, key_of, labels_of
+from serving.kube.shapes import Deployment, Pod
 from serving.trained_model.cache_report import CacheReport
+
+TURN_ON = f'the annotation {METRICS}: "true", which restarts its pods once.'
+"""What to give a service or graph whose pods count nothing."""
 
 _AT_ONCE = 32
 _TIMEOUT = 3
@@ -40,6 +45,8 @@ class Sample(Generic[Content]):
 class Samples(NamedTuple):
     counts: Sample[Counts]
     caches: Sample[CacheReport]
+    asleep: Sequence[Deployment] = ()
+    """Those that would count requests, and are scaled to zero."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +59,35 @@ class Sampler:
         """Raises KubeError if the pods cannot be listed, or if the user may read none of them."""
         selector = f"{ACCESS},{'='.join(label)}" if label else ACCESS
         pods = await self.client.list(POD, namespace, selector, "status.phase=Running")
-        counts, caches = await asyncio.gather(self._read(pods, counts_page()), self.caches(pods, model))
+        counts, caches, asleep = await asyncio.gather(
+            self.counts(pods), self.caches(pods, model), self._asleep(namespace, label)
+        )
         if counts.refusal:
             raise counts.refusal
-        return Samples(counts, caches)
+        return Samples(counts, caches, asleep)
+
+    async def counts(self, pods: Sequence[Pod]) -> Sample[Counts]:
+        """Of those of the pods that count requests."""
+        return await self._read([pod for pod in pods if ACCESS in labels_of(pod)], counts_page())
 
     async def caches(self, pods: Sequence[Pod], model: str | None) -> Sample[CacheReport]:
         """Of those of the pods that load models on demand. A report tells of no model but `model`."""
-        on_demand = [pod for pod in pods if labels_of(pod).get(MODEL_LOADING) == ON_DEMAND]
-        return await self._read(on_demand, cache_page(model))
+        return await self._read(_on_demand(pods), cache_page(model))
+
+    async def loaded_models(self, pods: Sequence[Pod]) -> Sample[CacheReport]:
+        """As `caches`, but a report tells of every model that is loading or in memory."""
+        return await self._read(_on_demand(pods), loaded_models_page())
+
+    async def _asleep(self, namespace: str | None, label: tuple[str, str] | None) -> list[Deployment]:
+        found: list[Deployment] = []
+        with suppress(Forbidden):
+            for selector in ["=".join(label)] if label else PARENT_LABELS:
+                found += await self.client.list(DEPLOYMENT, namespace, selector)
+        return [
+            each
+            for each in found
+            if each["spec"].get("replicas") == 0 and ACCESS in annotations_of(each["spec"]["template"])
+        ]
 
     async def _read(self, pods: Sequence[Pod], page: Page[Content]) -> Sample[Content]:
         slots, is_local = asyncio.Semaphore(_AT_ONCE), gateway_port_of(self.client) is not None
@@ -94,6 +121,10 @@ class Sampler:
         namespace, name = key_of(pod)
         proxy = path_of(POD, namespace, f"{name}:{REPORT_PORT}", "proxy")
         return self.client.transport.open("GET", proxy + page.path, page.query)
+
+
+def _on_demand(pods: Sequence[Pod]) -> list[Pod]:
+    return [pod for pod in pods if labels_of(pod).get(MODEL_LOADING) == ON_DEMAND]
 
 
 async def _body_of(answer: aiohttp.ClientResponse, title: str) -> bytearray:

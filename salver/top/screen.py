@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from salver.top.cache_table import cache_json, caches_table, place_json, places_table
 from salver.top.caches import compare_caches
-from salver.top.rates import Split, compare, may_hide
+from salver.top.rates import Figures, Split, Subject, compare, may_hide
 from salver.top.sampling import Samples
 from salver.top.table import rates_json, rates_table, unread_json, unread_lines
 from salver.wording import counted
@@ -26,7 +26,7 @@ class Screen:
     def tables(self, earlier: Samples, later: Samples, width: int) -> Group:
         narrow = width < _ROOMY
         parts: list[RenderableType] = []
-        if rows := compare(earlier.counts, later.counts, self.by, self.model):
+        if rows := self._rows(earlier, later):
             parts.append(rates_table(rows, self.by, namespaces=self.namespaces, narrow=narrow))
         if caches := compare_caches(earlier.caches, later.caches, self.model):
             if parts:
@@ -40,7 +40,7 @@ class Screen:
     def to_json(self, earlier: Samples, later: Samples) -> Manifest:
         caches = compare_caches(earlier.caches, later.caches, self.model)
         return {
-            "rows": rates_json(compare(earlier.counts, later.counts, self.by, self.model), self.by),
+            "rows": rates_json(self._rows(earlier, later), self.by),
             "unread": unread_json(later.counts.unread),
             "caches": [cache_json(row) for row in caches],
             "places": [place_json(row) for row in caches if self.model],
@@ -49,7 +49,7 @@ class Screen:
 
     def notes(self, samples: Samples) -> list[str]:
         counts = samples.counts
-        if not (counts.read or counts.unread):
+        if not (counts.read or counts.unread or samples.asleep):
             return [self.why_empty]
         notes = unread_lines(counts.unread, "is left out")
         notes += unread_lines(_only_caches_unread(samples), "does not report its models")
@@ -59,6 +59,9 @@ class Screen:
                 f" so any for it are counted under {OTHER}."
             )
         return notes
+
+    def _rows(self, earlier: Samples, later: Samples) -> dict[Subject, Figures]:
+        return compare(earlier.counts, later.counts, self.by, self.model, later.asleep)
 
 
 def _only_caches_unread(samples: Samples) -> dict[Key, str]:

@@ -55,6 +55,7 @@ def rates_json(rows: Mapping[Subject, Figures], by: Split | None) -> list[Manife
             "component": subject.component,
             **({by: subject.part} if by else {}),
             "pods": len(row.pods),
+            "asleep": row.is_asleep,
             "unlabelledPods": row.unlabelled,
             "requestsPerSecond": round(row.rate, 3),
             "outcomesPerSecond": {outcome: round(rate, 3) for outcome, rate in row.rates.items()},
@@ -72,9 +73,9 @@ def unread_json(unread: Mapping[Key, str]) -> list[Manifest]:
 
 
 def _cells(row: Figures) -> Iterator[Text]:
-    yield Text(str(len(row.pods)))
+    yield Text("asleep" if row.is_asleep else str(len(row.pods)))
     if not row.pods:
-        yield from (Text("?") for _ in _FIGURES[1:])
+        yield from (Text("-" if row.is_asleep else "?") for _ in _FIGURES[1:])
         return
     yield Text(units.rate(row.rate))
     for colour, outcomes in _ERRORS.values():

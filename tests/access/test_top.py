@@ -146,3 +146,20 @@ def test_with_no_pod_it_says_why(top, kube):
     assert "does not count requests. Give it" in top("plain").stderr
     assert "may be asleep" in top("asleep").stderr
     assert "from 0.1 to 3600" in top("--interval=nan").stderr
+
+
+def test_a_service_that_is_scaled_to_zero_has_a_row(top, kube):
+    for name, annotations in (("iris-predictor", {"salver.dev/access": "counts"}), ("uncounted", {})):
+        labels = IRIS | {"app": f"isvc.{name}"}
+        template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod("")["spec"]}
+        spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": template}
+        metadata = {"name": name, "labels": labels}
+        kube.create({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
+
+    result = top("--by=revision")
+
+    assert [line.split() for line in result.stdout.splitlines()[1:]] == [
+        ["iris", "predictor", "iris-predictor", "asleep", *"--------"]
+    ]
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert [row["asleep"] for row in json.loads(top("-o", "json", woken=busy()).stdout)["rows"]] == [False]
