@@ -1,7 +1,6 @@
 """One pod's models, as requests see them: a request holds its model, and the first one to miss loads it."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -25,8 +24,6 @@ from serving.trained_model.puller.memory import Memory
 from serving.trained_model.puller.mounted_list import MountedList
 from serving.trained_model.puller.repository import Repository, ServerError
 from serving.trained_model.puller.store import Store
-
-log = logging.getLogger(__name__)
 
 _LOAD_SECONDS = 60.0
 _DISK_PER_MEMORY = 4
@@ -85,7 +82,7 @@ class Cache:
     def hold_if_loaded(self, name: str) -> Slot | None:
         """The model stays loaded until `release`. Raises UnknownModel."""
         entry, slot = self.entry(name), self.room.loaded.get(name)
-        if slot is None or not slot.serves(entry) or (slot.loaded == entry.model_spec and self.loader.refusal(entry)):
+        if slot is None or not self._may_answer(slot, entry):
             return None
         slot.users += 1
         slot.hits += 1
@@ -189,8 +186,14 @@ class Cache:
                 if not slot.work:
                     self.disk.put_away(slot)
 
+    def _may_answer(self, slot: Slot, entry: Entry) -> bool:
+        """A version that is loaded here may have been set aside since, for what it did to another pod."""
+        if slot.loaded == entry.model_spec:
+            return not self.loader.refusal(entry)
+        return slot.loaded is not None and slot.loaded == entry.previous
+
     async def _wait_until_loaded(self, slot: Slot, waits_for_server: bool) -> None:
-        while not slot.serves(entry := self.entry(slot.name)):
+        while not self._may_answer(slot, entry := self.entry(slot.name)):
             version = self._next_version(entry)
             if not (waits_for_server or self.server_is_up.is_set() or self.loader.is_loading(slot.name)):
                 raise ServerDown

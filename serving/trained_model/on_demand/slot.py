@@ -10,7 +10,7 @@ from serving.trained_model.puller.memory import Need
 
 class Outcome(enum.Enum):
     DONE = enum.auto()
-    """For better or worse: the slot and the failures tell."""
+    """It may have failed: the slot and the failures tell."""
     NO_ROOM = enum.auto()
     SERVER_ENDED = enum.auto()
 
@@ -39,9 +39,6 @@ class Slot:
     hits: int = 0
     misses: int = 0
     busy_seconds: float = 0
-
-    def serves(self, entry: Entry) -> bool:
-        return self.loaded is not None and (self.loaded == entry.model_spec or self.loaded == entry.previous)
 
     @property
     def is_idle(self) -> bool:
