@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from graph.argument import Callee, Callees
 from graph.endpoints import model_path, service_path
-from graph.targets import Target, Targets, parent_name
+from graph.targets import Target, Targets
 from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
-from serving.trained_model.api import TRAINED_MODEL
+from serving.trained_model.api import TRAINED_MODEL, parent_name
 from serving.view import View
 
 STEPS_READY = "StepsReady"

@@ -11,7 +11,7 @@ from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.status import InferenceServiceStatus, ServingObject
 from serving.kube.objects import Key, is_observed
 from serving.plan.service import plan_service
-from serving.trained_model.api import TRAINED_MODEL
+from serving.trained_model.api import TRAINED_MODEL, parent_name
 from serving.view import View
 
 
@@ -57,11 +57,6 @@ def find_targets(graph: InferenceGraph, view: View, *, assume_ready: bool) -> Ta
         return Target(service_named(parent_name(model)), model) if model else None
 
     return {name: target_named(name) for name in graph.spec.service_names}
-
-
-def parent_name(model: ServingObject) -> str:
-    name: str = (model.get("spec") or {}).get("inferenceService", "")
-    return name
 
 
 def is_stale(model: ServingObject) -> bool:

@@ -7,7 +7,7 @@ from graph.api import INFERENCE_GRAPH, InferenceGraph
 from graph.grants import KEY_NOT_GRANTED
 from graph.openai.servers import NOT_A_LANGUAGE_MODEL
 from graph.steps import STEPS_READY
-from graph.targets import is_stale, parent_name
+from graph.targets import is_stale
 from salver.why.access import counts_link, keys_link
 from salver.why.advice import DOWNLOAD, LOAD, advise
 from salver.why.chain import Chain, Evidence, Link, State, broken, not_reached, ok, waiting, worst
@@ -16,7 +16,7 @@ from salver.why.on_demand import model_links, service_links
 from salver.why.workload import controller_link, reported, route_link, workload_links
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.model_loading import MIN_COPIES, MODEL_LOADING, ON_DEMAND, loads_on_demand
-from serving.trained_model.api import TRAINED_MODEL
+from serving.trained_model.api import TRAINED_MODEL, parent_name
 
 _RUNTIME_FIXES = {
     "NoSupportingRuntime": "Correct modelFormat and protocolVersion, or add a ServingRuntime that supports them.",

@@ -7,7 +7,6 @@ from typing import TypeVar
 import aiohttp
 
 from graph.api import INFERENCE_GRAPH, InferenceGraph
-from graph.targets import parent_name
 from salver.local.endpoint import gateway_port_of, with_port
 from salver.local.resources import pod_label
 from salver.top.sampling import Sample, Sampler
@@ -22,7 +21,7 @@ from serving.kube.errors import ApiError, Forbidden, NotFound
 from serving.kube.kinds import DEPLOYMENT, EVENT, POD, SECRET, SERVICE_ACCOUNT
 from serving.kube.objects import AnyKind, Key, Kind, Manifest, T, is_ready, key_of, labels_of
 from serving.kube.shapes import Pod
-from serving.trained_model.api import TRAINED_MODEL
+from serving.trained_model.api import TRAINED_MODEL, parent_name
 from serving.trained_model.cache_report import CacheReport
 
 _LOG_TAIL = {"tailLines": "12", "limitBytes": "16384"}

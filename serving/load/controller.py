@@ -7,7 +7,6 @@ import asyncio
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import cached_property, partial
 from time import monotonic
 
@@ -27,7 +26,7 @@ from serving.kube.children import whole
 from serving.kube.client import Client
 from serving.kube.controller import Controller
 from serving.kube.errors import NotFound
-from serving.kube.kinds import POD, SERVICE
+from serving.kube.kinds import SERVICE
 from serving.kube.objects import (
     AnyKind,
     Key,
@@ -42,6 +41,7 @@ from serving.kube.objects import (
 from serving.kube.rates import doubling
 from serving.kube.shapes import TrimmedPod
 from serving.load.inquiries import Inquiries, activator_key
+from serving.load.pods import annotate, timestamp
 from serving.load.reader import Reader, Subject
 from serving.load.scaling import Scaler
 from serving.load.secrets import Keys, Token, ensure_token, read_keys
@@ -212,7 +212,7 @@ class _Reconciler:
                 await self._annotate(pod, POD_SETTINGS, text)
 
     async def _refresh_keys(self, subject: Subject, state: _State, reader: Reader) -> float:
-        """The kubelet refreshes a Secret's volume about once a minute, or at once when its pod changes."""
+        """Annotate the pods whose mounted keys are out of date. Returns the seconds until the next try."""
         if not state.keys or not (behind := _behind(reader, state.keys)):
             state.refreshes, state.next_refresh = 0, 0
             return math.inf
@@ -222,12 +222,12 @@ class _Reconciler:
             state.next_refresh = monotonic() + doubling(state.refreshes, 2, 30)
             state.refreshes += 1
             for pod in behind:
-                await self._annotate(pod, KEYS_CHANGED, datetime.now(UTC).isoformat(timespec="milliseconds"))
+                await self._annotate(pod, KEYS_CHANGED, timestamp())
         return state.next_refresh - monotonic()
 
     async def _annotate(self, pod: TrimmedPod, name: str, value: str) -> None:
         with suppress(NotFound):
-            self._pods.written(await self._client.patch(POD, key_of(pod), {"metadata": {"annotations": {name: value}}}))
+            self._pods.written(await annotate(self._client, pod, name, value))
 
 
 def _behind(reader: Reader, keys: Keys) -> list[TrimmedPod]:

@@ -17,6 +17,7 @@ from serving.kube.shapes import Service, TrimmedPod
 from serving.load.allowances import Allowances
 from serving.load.changes import Change, PodCounts, extend_history
 from serving.load.inquiries import Inquiries
+from serving.load.pods import is_running
 from serving.load.scaling import Scaler
 from serving.readings import Snapshot
 from serving.render.component_metadata import COMPONENT_LABEL
@@ -81,7 +82,7 @@ class Reader:
     async def read(self, watched_seconds: float = 0) -> None:
         subject, now = self.subject, time.monotonic()
         seconds, self._last_read = now - self._last_read, now
-        pods = [pod for pod in subject.pods if _is_running(pod)]
+        pods = [pod for pod in subject.pods if is_running(pod)]
         serving = [pod for pod in pods if is_ready(pod) and not is_terminating(pod)]
         replicas = Counter(map(_component, serving))
         asked = [self._inquiries.report(_address(pod), subject.token, replicas[_component(pod)], {}) for pod in pods]
@@ -169,11 +170,6 @@ class Reader:
 
 def _has_canary(pods: Sequence[TrimmedPod]) -> bool:
     return len(pods) > 1 and len(set(map(deployment_of, pods))) > len(set(map(_component, pods)))
-
-
-def _is_running(pod: TrimmedPod) -> bool:
-    status = pod.get("status") or {}
-    return status.get("phase") == "Running" and "podIP" in status
 
 
 def _component(child: Object) -> str:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from serving.context import Context
 from serving.diagnosis.deployments import is_rolled_out, is_serving
-from serving.diagnosis.pods import is_live
+from serving.diagnosis.pods import has_ended, is_live
 from serving.integrations.access import LoadPolicy
 from serving.kube.children import whole
 from serving.kube.client import Client
@@ -24,7 +24,7 @@ from serving.kube.objects import (
     key_of,
     true_condition,
 )
-from serving.kube.shapes import Deployment, Lease, Pod, Service
+from serving.kube.shapes import Deployment, Lease, Service
 from serving.scale_to_zero.actions import Action, next_action
 from serving.scale_to_zero.endpoints import ACTIVATED, is_activated, render_endpoint_slice, slice_key
 from serving.scale_to_zero.leases import Leases
@@ -150,7 +150,8 @@ class _Scaler:
         self, service: Service, deployment: Deployment, lease: Lease, policy: SleepPolicy | None
     ) -> float | None:
         key, now = key_of(service), time.monotonic()
-        activators = {key_of(pod).name: pod for pod in self._watches.activators.list() if _may_be_running(pod)}
+        # A pod that is being deleted still answers the requests that it has.
+        activators = {key_of(pod).name: pod for pod in self._watches.activators.list() if not has_ended(pod)}
         if gone := claims_of(lease).keys() - activators.keys():
             # Its last request may have been a moment ago.
             self._steady_since.pop(key, None)
@@ -249,8 +250,3 @@ def _state(deployment: Deployment, target: Target, before: Activation | None) ->
         if time.time() <= since + target.wake_seconds:
             return "Waking", since
     return "Awake", 0
-
-
-def _may_be_running(pod: Pod) -> bool:
-    """A pod that is being deleted still answers the requests that it has."""
-    return (pod.get("status") or {}).get("phase") not in ("Succeeded", "Failed")

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from urllib.parse import quote
 
 import msgspec
@@ -16,10 +15,10 @@ from serving.http.pool import Pool
 from serving.http.urls import Origin
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden, KubeError, NotFound
-from serving.kube.kinds import POD
 from serving.kube.objects import Key, is_ready, is_terminating, key_of
 from serving.kube.rates import doubling
 from serving.kube.shapes import TrimmedPod
+from serving.load.pods import annotate, is_running, timestamp
 from serving.render.service import AGENT_PORT
 from serving.trained_model.agent_report import LONGEST_WAIT, REPORT_PATH, AgentReport
 from serving.trained_model.findings import NoReport, Replica
@@ -68,7 +67,7 @@ class Agents:
     def follow(self, service: Key, pods: Sequence[TrimmedPod]) -> None:
         """Listen to those of the pods that are running, and to no others of this service."""
         earlier = self._watches.pop(service, {})
-        for pod in filter(_is_running, pods):
+        for pod in (each for each in pods if is_running(each) and not is_terminating(each)):
             watch = earlier.pop(pod["metadata"]["uid"], None) or _AgentWatch(pod)
             # A failure from before the pod was ready says nothing about now.
             if watch.task is None or (isinstance(watch.answer, NoReport) and is_ready(pod) != is_ready(watch.pod)):
@@ -94,8 +93,7 @@ class Agents:
     async def refresh_mounts(self, service: Key, digest: str, *, just_written: bool) -> float | None:
         """Annotate the pods that have not seen the list of this digest. Returns the seconds until the next check.
 
-        The kubelet refreshes a ConfigMap volume about once a minute, or at once when its pod changes. It may hear of
-        the pod before it hears of the ConfigMap, so the annotation is repeated until the agent confirms.
+        The kubelet may hear of the pod before it hears of the ConfigMap, so that is repeated until the agent confirms.
         """
         now = time.monotonic()
         behind = [watch for watch in self._watches.get(service, {}).values() if _is_behind(watch, digest, just_written)]
@@ -108,9 +106,8 @@ class Agents:
         return min((watch.next_refresh - now for watch in behind), default=None)
 
     async def _annotate(self, pod: TrimmedPod) -> None:
-        stamp = datetime.now(UTC).isoformat(timespec="milliseconds")
         try:
-            await self._client.patch(POD, key_of(pod), {"metadata": {"annotations": {MODELS_CHANGED: stamp}}})
+            await annotate(self._client, pod, MODELS_CHANGED, timestamp())
         except NotFound:
             pass
         except KubeError as error:
@@ -156,8 +153,3 @@ def _is_behind(watch: _AgentWatch, digest: str, just_written: bool) -> bool:
         return watch.answer.list_digest != digest and refreshes < _MOST_REFRESHES
     # This agent will not confirm, so it is annotated twice after a write.
     return refreshes == 1 or (just_written and not refreshes)
-
-
-def _is_running(pod: TrimmedPod) -> bool:
-    status = pod.get("status") or {}
-    return status.get("phase") == "Running" and "podIP" in status and not is_terminating(pod)

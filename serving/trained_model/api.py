@@ -52,3 +52,9 @@ class TrainedModel(Resource):
 
     spec: TrainedModelSpec | None = None
     status: Annotated[TrainedModelStatus, UNPARSED] = Field(default_factory=TrainedModelStatus)
+
+
+def parent_name(model: ServingObject) -> str:
+    """Empty for a model that was stored without a spec."""
+    name: str = (model.get("spec") or {}).get("inferenceService", "")
+    return name

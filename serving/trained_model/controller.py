@@ -35,7 +35,7 @@ from serving.render.injection.inputs import INTERNAL
 from serving.render.model_config_name import model_config_name, service_name_of
 from serving.trained_model.agents import Agents
 from serving.trained_model.allocation import Policy, allocate, memory_limit
-from serving.trained_model.api import FINALIZER, TRAINED_MODEL
+from serving.trained_model.api import FINALIZER, TRAINED_MODEL, parent_name
 from serving.trained_model.config_writer import ConfigWriter
 from serving.trained_model.loaded import UNDER_WAY
 from serving.trained_model.model_config import MODEL_CONFIG_LABEL, digest_of_configs, stored_list, update_model_configs
@@ -296,7 +296,7 @@ async def _write_until(deadline: float, writes: Iterator[Awaitable[object]]) -> 
 
 
 def _parent_of(model: ServingObject) -> Key:
-    return Key(model["metadata"]["namespace"], (model.get("spec") or {}).get("inferenceService", ""))
+    return Key(model["metadata"]["namespace"], parent_name(model))
 
 
 def _owner_of(config: ConfigMap) -> Key:

@@ -51,9 +51,8 @@ def stored_list(service: ServingObject, configs: Configs, names_in_use: Collecti
     if (first := configs[0]) and MODEL_CONFIG_LABEL not in labels_of(first):
         unmanaged = parts[0].keys() - names_in_use
     else:
-        unmanaged = parts[0].keys() & annotations_of(first or {"metadata": {}}).get(_UNMANAGED_ANNOTATION, "").split(
-            ","
-        )
+        recorded = annotations_of(first).get(_UNMANAGED_ANNOTATION, "") if first else ""
+        unmanaged = parts[0].keys() & recorded.split(",")
     return StoredList(parts, other_bytes, frozenset(unmanaged))
 
 

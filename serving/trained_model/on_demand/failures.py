@@ -7,7 +7,7 @@ from time import monotonic
 from serving.http.errors import Unavailable
 from serving.trained_model.agent_report import State
 from serving.trained_model.model_list import Entry, ListedModel
-from serving.trained_model.puller.failure import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, Failure
+from serving.trained_model.puller.failure import Failure, retry_seconds
 
 log = logging.getLogger(__name__)
 
@@ -19,11 +19,12 @@ class Failed:
     state: State
     message: str
     at: float
-    pause: float
+    earlier_failures: int
 
     def is_due(self, *, for_a_request: bool = False) -> bool:
         """A request brings the next try forward, so that a store's outage is over when it is over."""
-        return monotonic() - self.at >= (min(self.pause, _LONGEST_FOR_A_REQUEST) if for_a_request else self.pause)
+        pause = retry_seconds(self.earlier_failures)
+        return monotonic() - self.at >= (min(pause, _LONGEST_FOR_A_REQUEST) if for_a_request else pause)
 
 
 def cannot_load(name: str) -> Unavailable:
@@ -42,11 +43,10 @@ class Failures:
         return {name for name, _ in self._failed}
 
     def note(self, name: str, version: ListedModel, failure: Failure) -> None:
-        earlier = self.of(name, version)
-        pause = min(2 * earlier.pause, LONGEST_RETRY_SECONDS) if earlier else FIRST_RETRY_SECONDS
-        self._failed[name, version] = Failed(failure.state, str(failure), monotonic(), pause)
+        earlier = last.earlier_failures + 1 if (last := self.of(name, version)) else 0
+        self._failed[name, version] = Failed(failure.state, str(failure), monotonic(), earlier)
         if failure.state is not State.CRASHED_SERVER:
-            log.warning("Model %s: %s; trying again in %.0f s", name, failure, pause)
+            log.warning("Model %s: %s; trying again in %.0f s", name, failure, retry_seconds(earlier))
 
     def clear(self, name: str, version: ListedModel) -> bool:
         return self._failed.pop((name, version), None) is not None

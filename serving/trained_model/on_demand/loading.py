@@ -1,7 +1,6 @@
 """One model's way into the server: from the disk or from its store, past the models that must make room for it."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,13 +15,11 @@ from serving.trained_model.on_demand.failures import Failures
 from serving.trained_model.on_demand.room import Room
 from serving.trained_model.on_demand.slot import Outcome, Slot, Work
 from serving.trained_model.puller.downloads import Downloads
-from serving.trained_model.puller.failure import Failure
+from serving.trained_model.puller.failure import Failure, as_failure
 from serving.trained_model.puller.loader import Loader
 from serving.trained_model.puller.memory import Need
 from serving.trained_model.puller.repository import Refused, ServerEnded, ServerError
 from serving.trained_model.puller.store import Staging
-
-log = logging.getLogger(__name__)
 
 _MOST_LOADS = 64
 
@@ -37,14 +34,12 @@ class Loading:
     counts: CacheCounts
     server_is_up: asyncio.Event
     on_news: Callable[[], None]
-    under_way: int = 0
     _places: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_MOST_LOADS))
 
     def start(self, slot: Slot, entry: Entry, version: ListedModel, spared: Container[str] | None = None) -> Work:
         """A load that no request has asked for names the models that it must not evict."""
         work = slot.work = Work(version)
         work.task = asyncio.create_task(self._run(slot, entry, version, work, spared))
-        self.under_way += 1
         return work
 
     async def _run(
@@ -65,10 +60,9 @@ class Loading:
         except ServerEnded:
             outcome = Outcome.SERVER_ENDED
         except Exception as error:
-            self.failures.note(slot.name, version, _as_failure(slot.name, error))
+            self.failures.note(slot.name, version, as_failure(slot.name, error))
             is_news = True
         finally:
-            self.under_way -= 1
             slot.work = None
             if not slot.loaded:
                 self.disk.put_away(slot)
@@ -147,14 +141,3 @@ class Loading:
         if self.server_is_up.is_set():
             with suppress(ServerError):
                 await repository.unload(slot.name)
-
-
-def _as_failure(name: str, error: Exception) -> Failure:
-    if isinstance(error, Failure):
-        return error
-    if isinstance(error, ServerError):
-        return Failure(State.LOAD_FAILED, "cannot load", error)
-    if isinstance(error, OSError):
-        return Failure(State.DOWNLOAD_FAILED, "cannot write to the model directory", error)
-    log.error("Model %s met an unexpected error", name, exc_info=error)
-    return Failure(State.LOAD_FAILED, "unexpected error in the agent", error)

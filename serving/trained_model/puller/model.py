@@ -12,7 +12,7 @@ from serving.storage.errors import Abandoned
 from serving.trained_model.agent_report import ModelReport, State
 from serving.trained_model.model_list import Entry, ListedModel
 from serving.trained_model.puller.downloads import Downloads
-from serving.trained_model.puller.failure import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, STILL_SERVING, Failure
+from serving.trained_model.puller.failure import STILL_SERVING, Failure, as_failure, retry_seconds
 from serving.trained_model.puller.loader import Loader
 from serving.trained_model.puller.memory import Need
 from serving.trained_model.puller.repository import Refused, ServerError
@@ -57,7 +57,7 @@ class Model:
         """Of the installed version."""
         self._wanted_need = Need(0)
         self._failure: Failure | None = None
-        self._retry_seconds = FIRST_RETRY_SECONDS
+        self._failures = 0
         self._abandoned = asyncio.Event()
         self._woken = asyncio.Event()
         self._interrupted = asyncio.Event()
@@ -79,7 +79,7 @@ class Model:
         self._entry, wanted = entry, entry.model_spec if entry else None
         if wanted != self.wanted:
             self._wanted_need = Need.of(wanted) if wanted else Need(0)
-            self.wanted, self._failure, self._retry_seconds = wanted, None, FIRST_RETRY_SECONDS
+            self.wanted, self._failure, self._failures = wanted, None, 0
             self._abandoned.set()
             self.wake()
 
@@ -119,12 +119,13 @@ class Model:
             self._failure = failure
             self._dependencies.on_attempt(self)
             if failure is None:
-                self._retry_seconds = FIRST_RETRY_SECONDS
+                self._failures = 0
                 continue
             if failure.state is State.CRASHED_SERVER:
                 continue
-            log.warning("Model %s: %s; trying again in %.0f s", self.name, failure, self._retry_seconds)
-            pause, self._retry_seconds = self._retry_seconds, min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
+            pause = retry_seconds(self._failures)
+            self._failures += 1
+            log.warning("Model %s: %s; trying again in %.0f s", self.name, failure, pause)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), pause)
             self._woken.set()
@@ -146,14 +147,8 @@ class Model:
                 await self._replace(wanted)
         except Abandoned:
             pass
-        except Failure as failure:
-            return failure
-        except OSError as error:
-            return Failure(State.DOWNLOAD_FAILED, "cannot write to the model directory", error)
         except Exception as error:
-            # A task that ended here would leave its model Loading for good.
-            log.exception("Model %s met an unexpected error", self.name)
-            return Failure(State.LOAD_FAILED, "unexpected error in the agent", error)
+            return as_failure(self.name, error)
         return None
 
     async def _remove(self) -> None:

@@ -1,4 +1,4 @@
-"""The model directory that the agent shares with the server. Everything here blocks, and runs in a thread.
+"""The model directory that the agent shares with the server.
 
     <name>/SUCCESS.<digest>     marks a whole download, and holds the version as JSON
     .salver-work-*/new          a download in progress
@@ -8,6 +8,7 @@
     .salver-cache/<name>        on demand, a model that is not loaded, and so must not be found by a starting server
 
 A model's folder appears and goes by one rename, so a crash at any line leaves a state that `recover` understands.
+What takes longer for a larger model runs in a thread. `install` and `roll_back` only rename, and run on the event loop.
 """
 
 import re
