@@ -39,6 +39,7 @@ from serving.trained_model.api import FINALIZER, TRAINED_MODEL, parent_name
 from serving.trained_model.config_writer import ConfigWriter
 from serving.trained_model.loaded import UNDER_WAY
 from serving.trained_model.model_config import MODEL_CONFIG_LABEL, digest_of_configs, stored_list, update_model_configs
+from serving.trained_model.protocols import Protocols
 from serving.trained_model.status import Parent, without_parent
 
 _COMPONENT = "v1beta1Controllers"
@@ -84,6 +85,7 @@ class _Reconciler:
         self._pods = watch_pods(cluster, SERVICE_LABEL)
         self._agents = Agents(cluster.client, self.controller.enqueue)
         self._paces: dict[Key, _Pace] = {}
+        self._protocols = Protocols(cluster, self._on_runtime)
         self._missing_since: dict[Key, float] = {}
 
         self._models.add_index(_BY_PARENT, lambda model: [str(_parent_of(model))])
@@ -103,6 +105,9 @@ class _Reconciler:
         same_spec = old and new and old["metadata"].get("generation") == new["metadata"].get("generation")
         if not same_spec or self._models.lookup(_BY_PARENT, str(key)):
             self.controller.enqueue(key)
+
+    def _on_runtime(self) -> None:
+        self._enqueue(key for key in self._paces if self._models.lookup(_BY_PARENT, str(key)))
 
     async def _reconcile(self, key: Key) -> float | None:
         service, models = self._services.get(key), self._models.lookup(_BY_PARENT, str(key))
@@ -131,6 +136,7 @@ class _Reconciler:
         configs[0] = configs[0] or await self._cluster.client.get(CONFIG_MAP, first)
         if configs[0] and not self._models.available:
             return None  # The cache is empty because models cannot be read, which is no reason to unload them.
+        protocol = await self._protocols.of(parsed)
         stored = stored_list(service, configs, names_in_use)
         present = [model for model in models if not is_terminating(model)]
         policy = self._policy(service, parsed, admitting=needs_config and is_ready(service))
@@ -152,7 +158,7 @@ class _Reconciler:
 
         digest = digest_of_configs(configs)
         delay = await self._agents.refresh_mounts(key, digest, just_written=digest != before)
-        parent = Parent(parsed, allocation, stored.entries, str(refusal or ""))
+        parent = Parent(parsed, allocation, stored.entries, str(refusal or ""), protocol)
         finished = await self._update_models(parent, models, pace.settled_under(service))
         if refusal:
             raise refusal
@@ -203,7 +209,7 @@ class _Reconciler:
             if model is None or is_terminating(model) or model["spec"] != planned["spec"]:
                 continue
             name, verdicts = model["metadata"]["name"], parent.verdicts(model, replicas)
-            inputs = hash((model["metadata"]["resourceVersion"], name in parent.stored, verdicts))
+            inputs = hash((model["metadata"]["resourceVersion"], name in parent.stored, parent.protocol, verdicts))
             is_unsettled = verdicts[-1].reason in UNDER_WAY or not _has_finalizer(model)
             is_premature = in_burst and is_unsettled and not model.get("status")
             if settled.get(name) == inputs or is_premature:

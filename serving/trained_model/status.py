@@ -8,7 +8,7 @@ from functools import cached_property
 
 from configmap.quantity import format_quantity
 from serving.api.conditions import Condition, derive_ready, stamp_conditions
-from serving.api.endpoints import declared_protocol, predict_path
+from serving.api.endpoints import predict_path
 from serving.api.inference_service import InferenceService
 from serving.api.status import ServingObject
 from serving.kube.objects import is_ready
@@ -32,6 +32,7 @@ class Parent:
     """What the ConfigMaps really list."""
     write_error: str
     """Why that differs from the allocation, if it does."""
+    protocol: str
 
     def labels(self, model: ServingObject) -> dict[str, str | None]:
         """The labels that the controller keeps. None is one that must be absent."""
@@ -55,7 +56,7 @@ class Parent:
             "conditions": stamp_conditions([*admission, loaded, ready], stored, now),
         }
         if name in self.stored:
-            path = predict_path(declared_protocol(self.service.spec.predictor) or "v1", name)
+            path = predict_path(self.protocol, name)
             if url := self.service.status.get("url"):
                 status["url"] = url + path
             if url := (self.service.status.get("address") or {}).get("url"):

@@ -48,6 +48,10 @@ def test_a_model_is_listed_and_removed(manager, kube, namespace, ready_service):
     )
     assert verdicts(model["status"])["Loaded"] == "Unknown NoReplica"
 
+    # MLServer speaks only V2, whether or not the service says so.
+    kube.patch("InferenceService", "host", {"spec": {"predictor": {"model": {"runtime": "kserve-mlserver"}}}})
+    wait_for(lambda: kube.get("TrainedModel", "iris")["status"]["url"].endswith("/v2/models/iris/infer"))
+
     kube.delete("ConfigMap", "modelconfig-host-0")
     wait_for(lambda: kube.get("ConfigMap", "modelconfig-host-0") and models_of(kube) == ["iris"])
     kube.delete("TrainedModel", "iris")

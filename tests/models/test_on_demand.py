@@ -152,7 +152,8 @@ class Story:
         reports = ({"a": ModelReport(digest, state, "the cause")} if state else {} for state in states)
         replicas = [Replica(f"p{n}", True, AgentReport("", "", each, limit)) for n, each in enumerate(reports)]
         allocation, self.configs = settle_list(self.service, [self.model], self.configs, replicas)
-        parent = Parent(InferenceService.parse(self.service), allocation, stored_list(HOST, self.configs).entries, "")
+        entries = stored_list(HOST, self.configs).entries
+        parent = Parent(InferenceService.parse(self.service), allocation, entries, "", "v1")
         self.model["status"] = parent.status(self.model, replicas, datetime.now(UTC))
         return verdicts(self.model["status"])["Ready"]
 

@@ -111,7 +111,7 @@ def test_memory_is_never_overcommitted_and_a_second_pass_changes_nothing(history
 def status_of(model, replicas=(), others=()):
     service = multi_model_service() | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
     allocation, config = settle([*others, model])
-    parent = Parent(InferenceService.parse(service), allocation, listed_in(config), "")
+    parent = Parent(InferenceService.parse(service), allocation, listed_in(config), "", "v1")
     return parent.status(model, replicas, datetime.now(UTC))
 
 
