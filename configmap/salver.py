@@ -26,6 +26,7 @@ class RolloutConfig(_Closed):
 class SalverConfig(_Closed):
     routing: Literal["", "auto", "istio", "gateway-api", "ingress"] = ""
     istio_gateway: NamespacedName = "kserve/salver-gateway"
+    gateway_port: int = Field(0, ge=0, le=65535)
     scale_to_zero: bool = False
     pod_security: Literal["", "restricted"] = ""
     gang_scheduler: Literal["", "volcano", "yunikorn", "coscheduling"] = ""

@@ -10,7 +10,7 @@ from serving.api.status import ServingObject
 from serving.kube.objects import AnyKind, Manifest, T, key_of
 from serving.kube.shapes import Deployment, TrimmedPod
 from serving.render.exposure import Exposure, is_private
-from serving.render.hosts import nominal_url
+from serving.render.hosts import gateway_url, nominal_url
 from serving.render.injection.inputs import Inputs
 from serving.render.workload import Workload
 from serving.view import View
@@ -110,7 +110,7 @@ class Router(Integration, ABC, Generic[T]):
             # As on KServe, this is a name for a route of the user's own to answer to.
             return nominal_url(scheme, key_of(exposure.owner).name, exposure.owner, view.config)
         address = addresses.hosts[0] if addresses.hosts else addresses.path
-        return f"{scheme}://{address}" if address else None
+        return gateway_url(scheme, str(address), view.config) if address else None
 
 
 def missing_api(type_: str, kind: AnyKind, needed_for: str) -> Condition:

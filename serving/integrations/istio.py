@@ -24,7 +24,7 @@ from serving.integrations.virtual_services import (
 from serving.kube.objects import Key, Kind, Manifest, key_of
 from serving.render.addresses import Address
 from serving.render.exposure import Backend, Destinations, Exposure, Target, identity_headers
-from serving.render.hosts import local_host
+from serving.render.hosts import gateway_url, local_host
 from serving.view import View
 
 ISTIO_GATEWAY: Kind[Manifest] = Kind(VIRTUAL_SERVICE.api_version, "Gateway", "gateways")
@@ -82,7 +82,8 @@ class Istio(Router[VirtualService]):
     def url(self, exposure: Exposure, view: View) -> str | None:
         if not (addresses := _of_the_whole(exposure)):
             return None
-        return f"{view.config.ingress.url_scheme}://{(self._admitted(exposure, view) or addresses)[0]}"
+        first = (self._admitted(exposure, view) or addresses)[0]
+        return gateway_url(view.config.ingress.url_scheme, str(first), view.config)
 
     def _admitted(self, exposure: Exposure, view: View) -> list[Address]:
         """The addresses for which the Gateway has a server. Components' count only if the whole has none."""

@@ -19,7 +19,7 @@ from serving.render.addresses import Address
 from serving.render.component_metadata import COMPONENT_LABEL
 from serving.render.errors import SpecError
 from serving.render.exposure import CLUSTER_LOCAL, Exposure
-from serving.render.hosts import local_host
+from serving.render.hosts import address_in, local_host
 from serving.view import View
 
 _WAITING = Condition("IngressReady", "Unknown", "WaitingForComponents", "The routes wait for their backends to serve.")
@@ -34,7 +34,7 @@ class Routing(NamedTuple):
 
     def is_lost(self, url: str | None) -> bool:
         """Whether it leads to somebody else, and so belongs in no status."""
-        return (url or "").partition("://")[2] in map(str, self.lost)
+        return address_in(url or "") in map(str, self.lost)
 
     def current_url(self, stored: str | None) -> str | None:
         return self.url or (None if self.is_lost(stored) else stored)

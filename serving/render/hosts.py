@@ -42,10 +42,23 @@ def external_host(name: str, source: AnyObject, config: Config) -> str:
     return host
 
 
+def gateway_url(scheme: str, address: str, config: Config) -> str:
+    """`address` is a host, with or without a path. The gateway's port is that of the configured scheme."""
+    host, slash, path = address.partition("/")
+    port = config.salver.gateway_port if scheme == config.ingress.url_scheme else 0
+    return f"{scheme}://{host}{f':{port}' if port else ''}{slash}{path}"
+
+
+def address_in(url: str) -> str:
+    """The reverse of `gateway_url`, whatever the port was then."""
+    host, slash, path = url.partition("://")[2].partition("/")
+    return host.partition(":")[0] + slash + path
+
+
 def nominal_url(scheme: str, name: str, source: AnyObject, config: Config) -> str | None:
     """For a status, where no route of ours needs the host. So a template that gives none is no failure."""
     try:
-        return f"{scheme}://{external_host(name, source, config)}"
+        return gateway_url(scheme, external_host(name, source, config), config)
     except SpecError:
         return None
 
