@@ -20,8 +20,8 @@ from serving.kube.objects import Manifest, annotations_of, is_ready, key_of, lab
 from serving.kube.record import Record
 from serving.kube.shapes import TrimmedPod
 from serving.render.access import equip_router, mark_template
-from serving.render.injection.agent import proxies_requests
-from serving.render.service import H2C, entry_container, service_ports
+from serving.render.injection.agent import template_ports
+from serving.render.service import H2C, entry_container
 from serving.render.workload import Workload
 from serving.view import View
 
@@ -85,8 +85,7 @@ def _leads_to_entrance(service: Manifest) -> bool:
 def _lead_to_pods(unit: Unit, mode: Mode | None, pods: list[TrimmedPod]) -> None:
     """Keys close the way to older pods at once. Counting waits until every pod can, so no request fails for it."""
     template, spec = unit.deployment["spec"]["template"], unit.service["spec"]
-    running = replace(unit.workload, pod_spec=template["spec"], behind_agent=proxies_requests(template))
-    spec["ports"] = service_ports(running)
+    spec["ports"] = template_ports(unit.workload, template)
     if not mode or (mode == "counts" and any(labels_of(pod).get(ACCESS) != mode for pod in pods)):
         return
     # Without declared ports, the second is the gRPC port of Salver's server, whose first takes gRPC too.

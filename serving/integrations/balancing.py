@@ -8,7 +8,7 @@ from serving.api.load_balancing import BalancingSettings, balances_load
 from serving.api.model_loading import loads_on_demand
 from serving.integrations.base import Integration, Unit
 from serving.kube.objects import annotations_of
-from serving.render.errors import SpecError
+from serving.render.errors import checked_settings
 from serving.render.siblings import render_siblings_service
 from serving.view import View
 
@@ -19,9 +19,6 @@ class Balancing(Integration):
     def amend(self, unit: Unit, view: View) -> None:
         if unit.role != "predictor" or not balances_load(unit.owner) or loads_on_demand(unit.owner):
             return
-        try:
-            BalancingSettings.of(annotations_of(unit.owner))
-        except ValueError as error:
-            raise SpecError("InvalidBalancingSetting", f"The annotation {error}") from error
+        checked_settings(BalancingSettings, annotations_of(unit.owner), "InvalidBalancingSetting")
         unit.deployment["spec"]["template"]["metadata"]["annotations"][BALANCED] = "true"
         unit.extras.append(render_siblings_service(unit.workload, {BALANCED: "true"}))

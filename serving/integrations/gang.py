@@ -15,7 +15,7 @@ from serving.integrations.base import Unit
 from serving.kube.objects import AnyKind, Manifest, key_of
 from serving.kube.shapes import TrimmedPod
 from serving.render.deployment import short_hash, surge_whole, template_hash
-from serving.render.errors import SpecError
+from serving.render.errors import checked_settings
 from serving.render.injection.edits import items, section
 
 _LONGEST_STEM = 47  # With a hash and a role behind it, a name still fits a label.
@@ -63,8 +63,7 @@ class Gang:
         if unit.workers and unit.workers["spec"]["replicas"]:
             members.append(Member("worker", unit.workers, unit.workers["spec"]["replicas"]))
         revision = short_hash([[(template_hash(each.deployment), each.count) for each in members], settings])
-        name = unit.workload.name
-        stem = name if len(name) <= _LONGEST_STEM else name[:_LONGEST_STEM].rstrip("-.")
+        stem = unit.workload.name[:_LONGEST_STEM].rstrip("-.")
         return cls(f"{stem}-{revision}", tuple(members), unit)
 
     @property
@@ -99,11 +98,7 @@ class Gang:
 
 
 def capacity_settings(unit: Unit) -> CapacitySettings:
-    """The unit's annotations, checked: they may come from a runtime, or have been stored by another manager."""
-    try:
-        return CapacitySettings.of(unit.workload.annotations)
-    except ValueError as error:
-        raise SpecError("InvalidCapacitySetting", f"The annotation {error}") from error
+    return checked_settings(CapacitySettings, unit.workload.annotations, "InvalidCapacitySetting")
 
 
 def is_current(unit: Unit) -> bool:

@@ -9,7 +9,7 @@ from serving.api.model_loading import MODEL_LOADING, ON_DEMAND, LoadingSettings,
 from serving.diagnosis.pods import is_live
 from serving.integrations.base import Integration, Unit
 from serving.kube.objects import annotations_of, labels_of
-from serving.render.errors import SpecError
+from serving.render.errors import checked_settings
 from serving.render.injection.agent import PULLER_ANNOTATION
 from serving.render.service import AGENT_PORT, H2C, entry_container
 from serving.render.siblings import render_siblings_service
@@ -23,10 +23,7 @@ class OnDemand(Integration):
         template = unit.deployment["spec"]["template"]
         if PULLER_ANNOTATION not in annotations_of(template):
             return
-        try:
-            LoadingSettings.of(annotations_of(unit.owner))
-        except ValueError as error:
-            raise SpecError("InvalidLoadingSetting", f"The annotation {error}") from error
+        checked_settings(LoadingSettings, annotations_of(unit.owner), "InvalidLoadingSetting")
         template["metadata"]["annotations"].pop(MODEL_LOADING, None)
         if is_wanted := loads_on_demand(unit.owner):
             template["metadata"]["annotations"][MODEL_LOADING] = ON_DEMAND

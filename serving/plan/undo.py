@@ -7,7 +7,7 @@ and would outlast the next promotion.
 
 import copy
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from serving.integrations.base import Unit
 from serving.kube.client import path_of
@@ -16,8 +16,7 @@ from serving.kube.objects import Manifest, is_controlled_by
 from serving.kube.record import Record
 from serving.kube.shapes import Deployment
 from serving.render.deployment import template_hash
-from serving.render.injection.agent import proxies_requests
-from serving.render.service import service_ports
+from serving.render.injection.agent import template_ports
 from serving.render.workload import Workload
 from serving.view import ApiRead, View
 
@@ -49,5 +48,5 @@ def earlier_revision(undo: Undo, stable: Deployment, workload: Workload, view: V
         return None
     template = copy.deepcopy(found["spec"]["template"])
     template["metadata"]["labels"].pop("pod-template-hash", None)
-    ports = service_ports(replace(workload, pod_spec=template["spec"], behind_agent=proxies_requests(template)))
+    ports = template_ports(workload, template)
     return EarlierRevision(digest or "", template, ports)

@@ -1,18 +1,15 @@
 """What a pod template needs for keys, limits and counts."""
 
-from serving.access.layout import ACCESS, BALANCED, ENTRANCES, Mode, keys_label
+from serving.access.layout import ACCESS, BALANCED, ENTRANCES, Mode
 from serving.api.access import AUTH_SECRET, AccessSettings, access_mode
 from serving.kube.objects import AnyObject, Manifest, annotations_of
-from serving.render.errors import SpecError
-from serving.render.injection.access_files import declare_ports, equip
+from serving.render.errors import checked_settings
+from serving.render.injection.access_files import access_labels, declare_ports, equip
 from serving.render.injection.edits import section
 
 
 def access_settings(owner: AnyObject) -> AccessSettings:
-    try:
-        return AccessSettings.of(annotations_of(owner))
-    except ValueError as error:
-        raise SpecError("InvalidAccessSetting", f"The annotation {error}") from error
+    return checked_settings(AccessSettings, annotations_of(owner), "InvalidAccessSetting")
 
 
 def mark_template(template: Manifest, owner: AnyObject) -> None:
@@ -32,6 +29,6 @@ def equip_router(template: Manifest, owner: AnyObject, mode: Mode, *, in_knative
     entrances = () if in_knative else ENTRANCES[mode][:1]
     router = template["spec"]["containers"][0]
     equip(template["spec"], router, owner, secret := access_settings(owner).secret, entrances)
-    section(template["metadata"], "labels").update({ACCESS: mode} | (keys_label(secret) if secret else {}))
+    section(template["metadata"], "labels").update(access_labels(mode, secret))
     if not in_knative:
         declare_ports(router, entrances)

@@ -7,7 +7,7 @@ from serving.api.component import MODEL_MOUNT_PATH, Component, ComponentType
 from serving.api.inference_service import InferenceService
 from serving.api.payload_logging import LoggingSettings
 from serving.api.predictor import Predictor
-from serving.render.errors import SpecError
+from serving.render.errors import SpecError, checked_settings
 from serving.render.go_json import go_json
 from serving.render.injection.inputs import INTERNAL
 from serving.render.model_config_name import model_config_name
@@ -41,10 +41,7 @@ def is_behind_agent(type_: ComponentType, component: Component) -> bool:
 
 
 def _logs_failures(annotations: Mapping[str, str]) -> bool:
-    try:
-        return LoggingSettings.of(annotations).failures
-    except ValueError as error:
-        raise SpecError("InvalidLoggerSetting", f"The annotation {error}") from error
+    return checked_settings(LoggingSettings, annotations, "InvalidLoggerSetting").failures
 
 
 def _sidecar_settings(type_: ComponentType, component: Component) -> Settings:

@@ -13,14 +13,13 @@ from serving.access.layout import (
     PREDICTOR_PORT,
     REPORT_PORT,
     Mode,
-    keys_label,
 )
 from serving.api.access import AUTH_SECRET
 from serving.api.containers import QUEUE_PROXY_CONTAINER, container_named, runs_own_server
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.api.labels import SERVICE_LABEL
 from serving.kube.objects import Manifest, annotations_of, labels_of
-from serving.render.injection.access_files import declare_ports, equip
+from serving.render.injection.access_files import access_labels, declare_ports, equip
 from serving.render.injection.edits import append, items, section, set_env
 from serving.render.injection.inputs import InjectionError, Inputs
 from serving.render.service import entry_container
@@ -43,7 +42,7 @@ def control_access(pod: Manifest, agent: Manifest, inputs: Inputs) -> None:
     agent["args"] += [f"--other-port={port}" for port in others]
     # A pod that starts on demand should not wait for a slow probe. It still takes half a minute to fail.
     agent["readinessProbe"] |= {"periodSeconds": 2, "timeoutSeconds": 2, "failureThreshold": 15}
-    pod["metadata"]["labels"] |= {ACCESS: mode} | (keys_label(secret) if secret else {})
+    pod["metadata"]["labels"] |= access_labels(mode, secret)
     if proxy:
         set_env(proxy, {"USER_PORT": entrances[0]})
     elif not runs_own_server(entry):

@@ -1,8 +1,8 @@
-"""The files, flags and ports that an agent and a router both need for keys, limits and counts."""
+"""The files, flags, labels and ports that an agent and a router both need for keys, limits and counts."""
 
 from collections.abc import Sequence
 
-from serving.access.layout import POD_SETTINGS, REPORT_PORT, SETTINGS_FILE, TOKEN_FILE
+from serving.access.layout import ACCESS, POD_SETTINGS, REPORT_PORT, SETTINGS_FILE, TOKEN_FILE, Mode, keys_label
 from serving.api.access import token_secret_name
 from serving.kube.objects import AnyObject, Manifest
 from serving.render.injection.edits import append, mount
@@ -23,6 +23,11 @@ def equip(spec: Manifest, container: Manifest, owner: AnyObject, secret: str | N
         volume = {"name": "salver-keys", "secret": {"secretName": secret, "optional": True}}
         mount(spec, container, volume, _KEYS_DIR, read_only=True)
         container["args"].append(f"--keys-dir={_KEYS_DIR}")
+
+
+def access_labels(mode: Mode, secret: str | None) -> dict[str, str]:
+    """What an equipped pod bears. A protected Service selects only the pods that check its Secret's keys."""
+    return {ACCESS: mode} | (keys_label(secret) if secret else {})
 
 
 def declare_ports(container: Manifest, entrances: Sequence[int]) -> None:

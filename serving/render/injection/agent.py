@@ -1,6 +1,7 @@
 """The `agent` sidecar, which checks keys, pulls models, batches requests and logs payloads in front of the server."""
 
 import copy
+from dataclasses import replace
 
 from configmap.pods import LoggerConfig
 from configmap.quantity import quantity_or_none
@@ -29,8 +30,8 @@ from serving.render.injection.inputs import INTERNAL, InjectionError, Inputs
 from serving.render.injection.logger import logger_arguments, logger_settings
 from serving.render.injection.on_demand import load_on_demand, whole_list
 from serving.render.injection.siblings import balance_load
-from serving.render.service import AGENT_PORT, entry_container
-from serving.render.workload import DEFAULT_PORT
+from serving.render.service import AGENT_PORT, entry_container, service_ports
+from serving.render.workload import DEFAULT_PORT, Workload
 
 PULLER_ANNOTATION = f"{INTERNAL}agent"
 
@@ -74,9 +75,10 @@ def inject_agent(pod: Manifest, inputs: Inputs) -> None:
     append(spec, "containers", agent)
 
 
-def proxies_requests(template: Manifest) -> bool:
-    """Whether its pods log or batch, so that their requests enter by the agent's first port."""
-    return not annotations_of(template).keys().isdisjoint((_BATCHER_ANNOTATION, _LOGGER_ANNOTATION))
+def template_ports(workload: Workload, template: Manifest) -> list[Manifest]:
+    """The Service's ports for any revision's pods. If they log or batch, requests enter by the agent's first port."""
+    behind_agent = not annotations_of(template).keys().isdisjoint((_BATCHER_ANNOTATION, _LOGGER_ANNOTATION))
+    return service_ports(replace(workload, pod_spec=template["spec"], behind_agent=behind_agent))
 
 
 def _give_storage(pod: Manifest, agent: Manifest, inputs: Inputs, logger: LoggerConfig | None) -> None:
