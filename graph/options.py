@@ -10,7 +10,7 @@ from configmap.duration import parse_duration
 from graph.api import Step
 from graph.router.limits import MAX_RETRIES
 from serving.api.language_models import ProtocolSettings
-from serving.api.own_annotations import setting
+from serving.api.own_annotations import setting, switch
 
 STEP_TIMEOUT = "salver.dev/step-timeout"
 STEP_RETRIES = "salver.dev/step-retries"
@@ -36,10 +36,8 @@ def is_model_name(text: str) -> bool:
     return text.isprintable() and text == text.strip() != ""
 
 
-def _switch(text: str) -> bool:
-    if text not in ("true", "false", ""):
-        raise ValueError(f'{text!r} is not a boolean; write "true" or "false"')
-    return text == "true"
+def _switch_or_empty(text: str) -> bool:
+    return switch(text) if text else False
 
 
 def _endpoint(text: str) -> str:
@@ -77,5 +75,5 @@ class RouterOptions(ProtocolSettings):
     models: PerStep[str] = setting(STEP_MODEL, _step_models, PerStep())
     timeouts: PerStep[float] = setting(STEP_TIMEOUT, _step_timeouts, PerStep())
     retries: PerStep[int] = setting(STEP_RETRIES, _step_retries, PerStep())
-    server_timing: bool = setting("salver.dev/server-timing", _switch, False)
+    server_timing: bool = setting("salver.dev/server-timing", _switch_or_empty, False)
     otlp_endpoint: str = setting("salver.dev/otlp-endpoint", _endpoint, "")

@@ -29,7 +29,7 @@ from serving.http.errors import HttpError
 from serving.http.headers import JSON
 from serving.http.messages import Handler, Request, Response
 from serving.http.pool import Pool
-from serving.http.server import Server
+from serving.http.server import DRAIN_SECONDS, Server
 from serving.http.state import Timeouts
 
 if TYPE_CHECKING:
@@ -92,8 +92,8 @@ class Router:
         )
 
     async def drain(self) -> None:
-        """Turn unready, and finish within the pod's grace period, which by default is 30 s."""
-        limit = OPENAI_DRAIN_SECONDS if self._openai else 25
+        """Turn unready, and finish within the pod's grace period."""
+        limit = OPENAI_DRAIN_SECONDS if self._openai else DRAIN_SECONDS
         await asyncio.gather(self.server.drain(limit=limit), self.entrance.drain(limit=limit))
         self._pool.close()
 

@@ -13,7 +13,7 @@ from serving.access.keys import KEY_NEEDED
 from serving.http.client import REDIRECTS, Client, Route
 from serving.http.codings import codings_of, decode
 from serving.http.errors import BodyTooLarge, HttpError, Unavailable, UpstreamError
-from serving.http.headers import Headers, encode_headers, first
+from serving.http.headers import Headers, encode_headers, first, without
 from serving.http.messages import Reply
 from serving.http.meter import Meter
 from serving.http.urls import parse_url
@@ -118,7 +118,7 @@ class Service:
     async def _send_with_key(self, call: Call, body: bytes, granted: Sequence[bytes]) -> Reply:
         """In a rotation, the service's pods may hear of either key first. A 401 has not reached the model."""
         own, *later = granted
-        headers = [*(header for header in call.headers if header[0] != b"authorization"), (b"authorization", own)]
+        headers = [*without(call.headers, b"authorization"), (b"authorization", own)]
         reply = await self._send(call, headers, encode_headers(headers), body)
         if reply.status != 401 or not later:
             return reply

@@ -11,7 +11,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from graph.router.headers import TRACE_CONTEXT
 from graph.router.results import Call, Result, Runner
-from serving.http.headers import encode_headers
+from serving.http.headers import encode_headers, without
 
 _PROPAGATOR = TraceContextTextMapPropagator()
 
@@ -66,6 +66,6 @@ def _within(call: Call, context: Context) -> Call:
     """The same call, whose steps will name this span as their parent."""
     carrier: dict[str, str] = {}
     _PROPAGATOR.inject(carrier, context)
-    headers = [header for header in call.headers if header[0] not in TRACE_CONTEXT]
+    headers = without(call.headers, *TRACE_CONTEXT)
     headers += [(name.encode(), value.encode()) for name, value in carrier.items()]
     return replace(call, headers=headers, encoded_headers=encode_headers(headers), trace=context)

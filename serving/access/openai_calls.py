@@ -9,6 +9,7 @@ import msgspec
 from serving.http.body import DEFAULT_BODY_LIMIT
 from serving.http.codings import codings_of, decode
 from serving.http.errors import HttpError
+from serving.http.headers import without
 from serving.http.messages import Request
 
 _GENERATING = (b"/completions", b"/responses", b"/v1/messages")
@@ -63,7 +64,7 @@ async def read_call(request: Request) -> Call:
                 body, call = asking, call._replace(hides_usage=True)
                 dropped.append(b"content-encoding")
         request.put_back(body)
-    request.headers = [header for header in request.headers if header[0] not in dropped]
+    request.headers = without(request.headers, *dropped)
     return call
 
 

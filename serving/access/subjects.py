@@ -11,12 +11,12 @@ _READS = re.compile(
     rb"/(v[12](/health/\w+|/models(/[^/:]+(/versions/[^/]+)?(/ready|/metadata)?)?)?|openai/v1/models|"
     rb"metrics|healthz?|readyz|livez|ping|docs|openapi\.json)?/?"
 )
-_SERVICE = b"/inference.GRPCInferenceService/"
+GRPC_SERVICE = b"/inference.GRPCInferenceService/"
 _READING_CALLS = frozenset(
-    _SERVICE + name
+    GRPC_SERVICE + name
     for name in b"ServerLive ServerReady ServerMetadata ModelReady ModelMetadata RepositoryIndex".split()
 ) | {b"/grpc.health.v1.Health/Check", b"/grpc.health.v1.Health/Watch", b"/v2/repository/index"}
-INFER_CALL = _SERVICE + b"ModelInfer"
+INFER_CALL = GRPC_SERVICE + b"ModelInfer"
 
 _LONGEST_PATH = 400
 

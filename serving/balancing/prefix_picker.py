@@ -9,11 +9,12 @@ from serving.balancing.prompts import Prompt
 # These three are numbers of requests, for each pod that there is.
 _RECENT = 64
 _COPY_LIFETIME = 16
-_MOST_ARREARS = 8
+_MOST_MISSED_TURNS = 8
 
 _BUSIER = 2
 """A pod is never saturated unless it has this many requests more than the one that would relieve it."""
-_SWAMPED = 16
+_FAR_BUSIER = 16
+"""It always is if it has this many more than twice the others' mean."""
 _LEEWAY, _LEEWAY_WHEN_NEW = 1, 4
 """A pod that is this much busier still gets its turn. A new prefix brings later requests, which outweigh those now."""
 _BY_CHANCE = 8
@@ -54,7 +55,7 @@ class PrefixPicker:
     def _take_turn(self, pod: str, pods: Collection[str]) -> None:
         """A pod that was passed over, or is new, makes up for a few turns and no more."""
         turn = self._turns.get(pod, 0) + 1
-        self._turns = {each: max(self._turns.get(each, 0), turn - _MOST_ARREARS) for each in pods} | {pod: turn}
+        self._turns = {each: max(self._turns.get(each, 0), turn - _MOST_MISSED_TURNS) for each in pods} | {pod: turn}
 
     def _relief(self, pod: str, loads: Mapping[str, int], limit: int) -> list[str]:
         """The pods that should take its request, if it is saturated.
@@ -68,7 +69,7 @@ class PrefixPicker:
         if not (quieter := [other for other, its in loads.items() if its + _BUSIER <= load]):
             return quieter
         even_share = sum(served[each] for each in loads) / len(loads)
-        if load >= _SWAMPED + 2 * (sum(loads.values()) - load) / (len(loads) - 1):
+        if load >= _FAR_BUSIER + 2 * (sum(loads.values()) - load) / (len(loads) - 1):
             return quieter
         if served[pod] > _OVERUSED * even_share + _BY_CHANCE:
             return [other for other in quieter if served[other] < even_share]

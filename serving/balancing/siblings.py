@@ -17,7 +17,7 @@ import msgspec
 from serving.access.keys import sign
 from serving.access.reports import SIGNATURE_HEADER
 from serving.http.errors import HttpError, UpstreamError
-from serving.http.headers import JSON, first
+from serving.http.headers import JSON, first, without
 from serving.http.messages import Body, Request, Response
 from serving.http.pool import Pool
 from serving.http.proxy import forward
@@ -150,7 +150,7 @@ class Siblings(Generic[G]):
         if (answered := _notes(response.headers, sibling.proofs.answering)) is None:
             response.drop()
             return None
-        response.headers = [header for header in response.headers if header[0] != _HEADER]
+        response.headers = without(response.headers, _HEADER)
         return response, answered
 
     async def tell(self, sibling: Sibling[G], path: bytes, message: bytes) -> bytes:
@@ -165,7 +165,7 @@ class Siblings(Generic[G]):
         """The notes on a sibling's request, which loses its proof. Anybody else's raises HttpError."""
         if not self._token() or (notes := _notes(request.headers, self._proofs().asking)) is None:
             raise _only_siblings()
-        request.headers = [header for header in request.headers if header[0] != _HEADER]
+        request.headers = without(request.headers, _HEADER)
         return notes
 
     def proof(self, *notes: bytes) -> tuple[bytes, bytes]:

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from urllib.parse import urljoin
 
 from serving.http.errors import UpstreamError
-from serving.http.headers import Headers, encode_headers, first
+from serving.http.headers import Headers, encode_headers, first, without
 from serving.http.messages import Reply
 from serving.http.pool import Pool
 from serving.http.urls import Origin, Url, parse_url
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _REDIRECT_LIMIT = 10
-_SECRET_HEADERS = frozenset({b"authorization", b"cookie", b"cookie2", b"www-authenticate"})
+_SECRET_HEADERS = (b"authorization", b"cookie", b"cookie2", b"www-authenticate")
 
 
 class Route(NamedTuple):
@@ -52,7 +52,7 @@ class Client:
                 raise UpstreamError(f"stopped after {_REDIRECT_LIMIT} redirects")
             previous, url = url, _resolve(url, location)
             if url.origin.host != previous.origin.host or (previous.origin.tls and not url.origin.tls):
-                headers = [header for header in headers if header[0] not in _SECRET_HEADERS]
+                headers = without(headers, *_SECRET_HEADERS)
             elif not url.credentials:
                 url = url._replace(credentials=previous.credentials)
             if reply.status < 307:

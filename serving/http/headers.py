@@ -24,6 +24,10 @@ def first(headers: Sequence[tuple[bytes, bytes]], name: bytes) -> bytes | None:
     return None
 
 
+def without(headers: Sequence[tuple[bytes, bytes]], *names: bytes) -> Headers:
+    return [header for header in headers if header[0] not in names]
+
+
 def is_forwarded(headers: Headers) -> bool:
     """Whether a gateway or another proxy has passed the request on."""
     return any(name in (b"x-forwarded-for", b"forwarded") for name, _ in headers)

@@ -12,6 +12,9 @@ from serving.http.messages import Handler
 from serving.http.relay import Relay
 from serving.http.state import ServerState, Timeouts, plain_error_body
 
+DRAIN_SECONDS = 25
+"""A pod's default grace period is 30 s."""
+
 _BACKLOG = 4096
 _TICK_SECONDS = 0.25
 
@@ -94,7 +97,7 @@ class Server:
         """Go on serving, but tell each caller to close its connection, with GOAWAY in HTTP/2."""
         self._state.closing = True
 
-    async def drain(self, quiet: float = 5, limit: float = 25) -> None:
+    async def drain(self, quiet: float = 5, limit: float = DRAIN_SECONDS) -> None:
         """Serve until `quiet` seconds pass with no new request, then close, all within `limit` seconds.
 
         Callers keep arriving until every proxy has heard that the pod is going. Each is sent away, so that its next

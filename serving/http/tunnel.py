@@ -8,7 +8,7 @@ from serving.http.budget import Budget, Share
 from serving.http.sockets import Socket
 
 # When one end closes, the other has this long to take what is left and close too.
-_FAREWELL_SECONDS = 60
+_CLOSING_SECONDS = 60
 
 
 class End(NamedTuple):
@@ -53,7 +53,7 @@ class _Pipe(Socket):
             self.want_more()
         await asyncio.wait([self.closed], timeout=1)
         self.transport.close()
-        await asyncio.wait([self.closed], timeout=_FAREWELL_SECONDS)
+        await asyncio.wait([self.closed], timeout=_CLOSING_SECONDS)
 
 
 async def splice(one: End, other: End, budget: Budget) -> None:

@@ -74,7 +74,7 @@ REFUSED = {
     "too many retries": (graph(annotations={"salver.dev/step-retries": "11"}), "not a count from 0 to 10"),
     "a bad idle timeout": (graph(annotations={"salver.dev/idle-timeout": "soon"}), "not a duration"),
     "two defaults": (graph(annotations={"salver.dev/step-retries": "1,2"}), "two values for every step"),
-    "a boolean that is none": (graph(annotations={"salver.dev/server-timing": "on"}), "not a boolean"),
+    "a boolean that is none": (graph(annotations={"salver.dev/server-timing": "on"}), "not a switch"),
 }
 
 

@@ -13,7 +13,7 @@ from graph.router.openai.catalogue import Catalogue
 from graph.router.openai.errors import RequestError, reshaped
 from graph.router.results import JSON_TYPE, Call, Result, streamed
 from serving.http.errors import HttpError
-from serving.http.headers import JSON, encode_headers, first
+from serving.http.headers import JSON, encode_headers, first, without
 from serving.http.messages import Request, Response
 
 _UNDER_BASE = re.compile(rb"(?:/openai)?/v1(/.*)")
@@ -54,8 +54,10 @@ class Endpoint:
             raise HttpError(413 if isinstance(error, OverLimit) else 400, f"the request's body {error}") from None
         call.asked = ModelRequest(model, _under_base(request), request.target.partition(b"?")[2])
         # Plain curl calls its JSON a form, and the server must read the body as the router has.
-        others = (header for header in call.headers if header[0] != b"content-type")
-        call.headers = [*others, (b"content-type", content_type if is_form else JSON_TYPE)]
+        call.headers = [
+            *without(call.headers, b"content-type"),
+            (b"content-type", content_type if is_form else JSON_TYPE),
+        ]
         call.encoded_headers = encode_headers(call.headers)
         return body
 

@@ -7,7 +7,7 @@ import httptools
 
 from serving.http.budget import Budget, Share, out_of_room
 from serving.http.errors import HttpError
-from serving.http.headers import HEAD_LIMIT, HEADER_COUNT_LIMIT, Headers, first
+from serving.http.headers import HEAD_LIMIT, HEADER_COUNT_LIMIT, Headers, first, without
 from serving.http.http1.connection import Connection
 from serving.http.messages import Request
 from serving.http.state import head_too_large
@@ -182,5 +182,5 @@ def _origin_form(method: bytes, target: bytes, headers: Headers) -> bytes:
         return target
     rest = target.partition(b"://")[2]
     host = rest.partition(b"/")[0].partition(b"?")[0]
-    headers[:] = [(b"host", host), *(header for header in headers if header[0] != b"host")]
+    headers[:] = [(b"host", host), *without(headers, b"host")]
     return b"/" + rest[len(host) :].removeprefix(b"/")

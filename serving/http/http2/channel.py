@@ -9,7 +9,7 @@ from h2.exceptions import ProtocolError
 
 from serving.http.budget import Budget
 from serving.http.errors import ConnectError, HttpError, StreamReset, UpstreamError
-from serving.http.headers import Headers, first
+from serving.http.headers import Headers, first, without
 from serving.http.http2.connection import MOST_STREAMS, Http2Connection, Stream, declared_length
 from serving.http.messages import Body, Reply, Request
 from serving.http.tunnel import End
@@ -129,7 +129,7 @@ class _Call(Stream):
             (b":scheme", b"http"),
             (b":authority", first(headers, b"host") or str(self.connection).encode()),
             (b":path", request.target),
-            *(header for header in headers if header[0] != b"host"),
+            *without(headers, b"host"),
         ]
         if first(request.headers, b"te"):
             head.append((b"te", b"trailers"))

@@ -13,7 +13,7 @@ from serving.http import grpc
 from serving.http.budget import PATIENCE_SECONDS, Share
 from serving.http.errors import HttpError, StreamReset
 from serving.http.goaway import ANY_STREAM, GRACE_SECONDS, goaway
-from serving.http.headers import HEADER_COUNT_LIMIT, Headers
+from serving.http.headers import HEADER_COUNT_LIMIT, Headers, without
 from serving.http.http2.connection import Http2Connection, Stream, declared_length
 from serving.http.messages import REQUEST_BYTES, Request, Response
 from serving.http.stall import Stall, stalled
@@ -105,7 +105,7 @@ class _Call(Stream):
         pseudo = {name: value for name, value in head if name.startswith(b":")}
         headers = head[len(pseudo) :]
         if authority := pseudo.get(b":authority"):
-            headers = [(b"host", authority), *(header for header in headers if header[0] != b"host")]
+            headers = [(b"host", authority), *without(headers, b"host")]
         share = Share(server.budget, REQUEST_BYTES + sum(len(name) + len(value) + 128 for name, value in head))
         request = self.incoming = Request(
             source=self,

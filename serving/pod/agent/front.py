@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from serving.http.budget import Budget
 from serving.http.errors import ConnectError
-from serving.http.messages import Body, Request, Response, Send
+from serving.http.messages import Body, Handler, Request, Response, Send
 from serving.http.pool import Pool
 from serving.http.proxy import body_of, forward
 from serving.http.relay import Relay
@@ -28,12 +28,9 @@ class Front:
     budget: Budget
     logger: PayloadLogger | None
     batcher: Batcher | None
+    other_ports: Sequence[int] = ()
+    """The server's, after its first."""
     router: "ModelRouter | Balancer | None" = None
-
-    @property
-    def reads_grpc(self) -> bool:
-        """Whether anything here needs to see each call."""
-        return self.logger is not None
 
     def handle(self, request: Request) -> Awaitable[Response]:
         """Not a coroutine itself, since each one on the way costs a small request about 2%."""
@@ -59,12 +56,21 @@ class Front:
             return self.batcher if request.path.endswith((b":predict", b"%3Apredict")) else None
         return None
 
-    def ports(self, others: Sequence[int]) -> list[Send]:
-        """The ways to the server: its first port, which may have the batcher, and then these."""
-        return [self._to_server, *(partial(self._to_port, self.server._replace(port=port)) for port in others)]
+    def entrances(self) -> list[Handler]:
+        """For each of the server's ports, the way from a caller. Only the first has the logger."""
+        if self.router:
+            return [self.handle, *(partial(self.router.handle, number + 1) for number in range(len(self.other_ports)))]
+        return [self.handle, *self._other_ports()]
 
-    async def _to_port(self, origin: Origin, request: Request, body: Body) -> Response:
-        return await forward(request, self.pool, origin, body=body)
+    def ports(self) -> list[Send]:
+        """For each of the server's ports, the way from this pod's router. Only the first has the batcher."""
+        return [self._to_server, *self._other_ports()]
+
+    def _other_ports(self) -> list[partial[Awaitable[Response]]]:
+        return [partial(self._to_port, self.server._replace(port=port)) for port in self.other_ports]
+
+    def _to_port(self, origin: Origin, request: Request, body: Body | None = None) -> Awaitable[Response]:
+        return forward(request, self.pool, origin, body=body)
 
     async def _to_server(self, request: Request, body: Body) -> Response:
         if (batcher := self._batcher_for(request)) and isinstance(body, bytes):

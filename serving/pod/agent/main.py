@@ -121,9 +121,9 @@ def _assemble(options: Options, environment: Mapping[str, str], control: AccessC
     if environment.get("SALVER_LOG_FAILURES") == "true":
         options = replace(options, log_failures=True)
     logger = PayloadLogger(options, budget) if options.log_url else None
-    front = Front(pool, server, budget, logger, batcher)
+    front = Front(pool, server, budget, logger, batcher, options.other_port)
     pages = Pages(readiness, Meter(), budget, puller, logger)
-    ports = front.ports(options.other_port)
+    ports = front.ports()
     if isinstance(puller, OwnReplica):
         from serving.pod.agent.model_router import ModelRouter  # It brings protobuf, which no other agent needs.
 

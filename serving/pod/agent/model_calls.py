@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 import msgspec
 from google.protobuf.message import DecodeError
 
-from serving.access.subjects import model_in_message
+from serving.access.subjects import GRPC_SERVICE, model_in_message
 from serving.http import grpc
 from serving.http.body import DEFAULT_BODY_LIMIT
 from serving.http.errors import HttpError
@@ -18,7 +18,6 @@ from serving.http.messages import Request, Response
 from serving.pod.server.protocols.grpc_messages import message
 
 _MODEL = re.compile(rb"/v[12]/models/([^/:]+)(.*)", re.DOTALL)
-_SERVICE = b"/inference.GRPCInferenceService/"
 _LONGEST_REMEMBERED = 400
 
 
@@ -29,10 +28,13 @@ class Call(NamedTuple):
 
 
 _OF_GRPC = {
-    **{_SERVICE + name: Call("use") for name in (b"ModelInfer", b"ModelMetadata", b"ModelConfig", b"ModelStatistics")},
-    _SERVICE + b"ModelStreamInfer": Call("stream"),
-    _SERVICE + b"ModelReady": Call("ready"),
-    _SERVICE + b"RepositoryIndex": Call("index"),
+    **{
+        GRPC_SERVICE + name: Call("use")
+        for name in (b"ModelInfer", b"ModelMetadata", b"ModelConfig", b"ModelStatistics")
+    },
+    GRPC_SERVICE + b"ModelStreamInfer": Call("stream"),
+    GRPC_SERVICE + b"ModelReady": Call("ready"),
+    GRPC_SERVICE + b"RepositoryIndex": Call("index"),
 }
 _LISTS = {
     (b"GET", b"/v1/models"): Call("names"),

@@ -81,7 +81,7 @@ class Pages:
             for outcome, count in self.logger.backlog.outcomes.items():
                 records.add_metric([outcome], count)
             yield records
-            yield GaugeMetricFamily("salver_agent_log_backlog_bytes", "Loaded for delivery.", self.logger.backlog.used)
+            yield GaugeMetricFamily("salver_agent_log_backlog_bytes", "Held for delivery.", self.logger.backlog.used)
         if isinstance(self.puller, Puller):
             counts = Counter(model.state for model in self.puller.report().models.values())
             models = GaugeMetricFamily("salver_agent_models", "Listed models, by state.", labels=["state"])

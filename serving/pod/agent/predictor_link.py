@@ -5,6 +5,7 @@ from time import time
 
 from serving.access.control import AccessControl
 from serving.access.keys import COMPONENT_HEADER, component_key
+from serving.http.headers import without
 from serving.http.messages import Request, Response
 from serving.http.pool import Pool
 from serving.http.proxy import forward
@@ -21,5 +22,5 @@ class PredictorLink:
     async def handle(self, request: Request) -> Response:
         key = component_key(self.control.token, self.component, time(), checks_keys=self.control.checks_keys)
         own = {b"host": self.predictor.authority, COMPONENT_HEADER: key}
-        request.headers = [*own.items(), *(header for header in request.headers if header[0] not in own)]
+        request.headers = [*own.items(), *without(request.headers, *own)]
         return await forward(request, self.pool, self.predictor.origin)

@@ -16,9 +16,8 @@ from serving.http.budget import Budget
 from serving.http.chain import Chain
 from serving.http.messages import Handler, Request, Response
 from serving.http.meter import Meter
-from serving.http.proxy import forward
 from serving.http.server import Server
-from serving.http.urls import Origin, parse_url
+from serving.http.urls import parse_url
 from serving.pod.agent.balancer_metrics import balancer_metrics
 from serving.pod.agent.cache_pages import cache_metrics, cache_page
 from serving.pod.agent.front import Front
@@ -66,7 +65,7 @@ class Servers:
             server = Server(chain.handle, budget=front.budget)
             (self._others if self._pages.balancer else self._for_callers).append(server)
             await _listen(server, self._address, options.sibling_port)
-        sees_calls = front.reads_grpc or self._control or self._guards
+        sees_calls = front.logger or self._control or self._guards
         chain = Chain(self._checked(front.handle), self._pages.meter, self._pages.find, self._guards)
         server = Server(chain.handle, budget=front.budget, relay=None if sees_calls else front.relay)
         self._for_callers.append(server)
@@ -94,10 +93,7 @@ class Servers:
 
     async def _serve_entrances(self, control: AccessControl) -> None:
         options, front = self._options, self._front
-        others = (partial(forward, pool=front.pool, origin=Origin(LOOPBACK, port)) for port in options.other_port)
-        handlers: list[Handler] = [front.handle, *others]
-        if front.router:
-            handlers[1:] = (partial(front.router.handle, number) for number in range(1, len(handlers)))
+        handlers = front.entrances()
         if len(options.entrance_port) > len(handlers):
             raise OptionError("--entrance-port: each one after the first needs an --other-port")
         for port, handler in zip(options.entrance_port, handlers, strict=False):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from serving.http.errors import HttpError
-from serving.http.headers import JSON, Headers
+from serving.http.headers import JSON, Headers, without
 from serving.http.messages import Response
 from serving.pod.agent.batcher.arrays import elements
 
@@ -83,4 +83,4 @@ def failure(error: HttpError) -> Response:
 
 
 def _own(headers: Headers) -> Headers:
-    return [*(header for header in headers if header[0] not in _OF_THE_BODY), *JSON]
+    return [*without(headers, *_OF_THE_BODY), *JSON]

@@ -12,7 +12,7 @@ from serving.http.body import DEFAULT_BODY_LIMIT
 from serving.http.budget import Budget, Share
 from serving.http.codings import codings_of, decode
 from serving.http.errors import BodyTooLarge, HttpError, UpstreamError
-from serving.http.headers import Headers, end_to_end, first
+from serving.http.headers import Headers, end_to_end, first, without
 from serving.http.messages import Reply, Request, Response
 from serving.http.pool import Pool
 from serving.http.queue import Queue
@@ -196,5 +196,5 @@ async def _read(reply: Reply) -> tuple[Headers, bytes]:
     if codings := codings_of(headers):
         with suppress(HttpError):
             body = await decode(body, codings, reply.share, DEFAULT_BODY_LIMIT, answer=True)
-            headers = [header for header in headers if header[0] != b"content-encoding"]
+            headers = without(headers, b"content-encoding")
     return headers, body

@@ -11,7 +11,7 @@ from msgspec import Raw
 from serving.http.body import DEFAULT_BODY_LIMIT
 from serving.http.codings import codings_of, decode
 from serving.http.errors import HttpError
-from serving.http.headers import JSON, Headers, first
+from serving.http.headers import JSON, Headers, first, without
 from serving.http.messages import Request
 from serving.http.proxy import forwarded_headers
 from serving.http.turns import Turns
@@ -45,7 +45,7 @@ class _Object(msgspec.Struct):
 
 async def read_question(request: Request, body: bytes, most_instances: int, turns: Turns) -> Question:
     """What cannot be understood is left as it is, for the server to judge."""
-    question = Question([header for header in forwarded_headers(request) if header[0] != b"accept-encoding"], body)
+    question = Question(without(forwarded_headers(request), b"accept-encoding"), body)
     if codings := codings_of(question.headers):
         try:
             question.body = await decode(body, codings, request.share, DEFAULT_BODY_LIMIT)
@@ -53,7 +53,7 @@ async def read_question(request: Request, body: bytes, most_instances: int, turn
             if error.status == 415:
                 return question
             raise
-        question.headers = [header for header in question.headers if header[0] != b"content-encoding"]
+        question.headers = without(question.headers, b"content-encoding")
     async with turns.take():
         with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
             _understand(question, request, most_instances)
@@ -77,7 +77,7 @@ def _understand(question: Question, request: Request, most_instances: int) -> No
     if body is not question.body:
         request.share.add(len(body))
     question.body = body
-    question.headers = [*(header for header in question.headers if header[0] != b"content-type"), *JSON]
+    question.headers = [*without(question.headers, b"content-type"), *JSON]
     is_event = first(question.headers, b"ce-specversion") is not None
     if is_event or len(body) > LARGEST_JOINED or body.count(b'"') > 2 * MOST_STRINGS:
         return
