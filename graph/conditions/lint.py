@@ -29,6 +29,8 @@ def condition_warnings(text: str) -> list[str]:
         path = parse_path(text)
     except PathError as error:
         return [f"does not parse: {error}; Salver's router answers 500 to a request that gets as far as this condition"]
+    if text.strip().lower() in ("true", "false"):
+        return [f"is no constant, but looks for a key named {text}; for a branch that is always taken, write '@this'"]
     last = path[-1]
     if all(isinstance(part, Constant | NewArray | NewObject | Modifier) for part in path) and not isinstance(
         last, Modifier

@@ -167,6 +167,8 @@ def test_mistakes_are_refused(path, cause):
 WARNED = {
     "{ .input.userId == 1 }": "is always true",
     "[a]": "is always true",
+    "true": "looks for a key named true; for a branch that is always taken, write '@this'",
+    "False": "looks for a key named False",
     "a.#(b==1)#": "is always true for an array",
     "a.#(b)==1": "'==1' after a query, which is ignored",
     "a && b": "work only inside",
