@@ -40,11 +40,17 @@ def is_held(request: Request) -> bool:
 
 
 async def plain_json(request: Request, body: bytes) -> bytes:
-    """Empty if it cannot be read. The server may know more codings, and else says what is wrong."""
+    """Empty if it cannot be read. The server may know more codings, and else says what is wrong.
+
+    The result is charged to no share, since an answer may take minutes. Let go of it before waiting for anything.
+    """
+    held = request.share.held
     try:
         plain = await decode(body, codings_of(request.headers), request.share, _LARGEST_BODY)
     except HttpError:
         return b""
+    finally:
+        request.share.release(request.share.held - held)
     return plain.removeprefix(BOM_UTF8)
 
 

@@ -1,6 +1,7 @@
 """Counting a language model's tokens from its answers, which reach the caller as they would without it."""
 
 import asyncio
+import gzip
 import json
 
 import pytest
@@ -138,3 +139,14 @@ async def test_a_body_that_is_no_call_reaches_the_server_as_it_was(peers, tmp_pa
 
     counter, client = await start(peers, tmp_path, model)
     assert ((await client.post(CHAT, content=body)).content, await counted(counter)) == (body, {})
+
+
+@on_uvloop
+async def test_a_compressed_call_is_named_and_its_plain_copy_is_not_held_while_the_model_works(peers, tmp_path):
+    async def model(request):
+        return Response(200, JSON, json.dumps({"usage": USAGE, "held": request.share.held}).encode())
+
+    counter, client = await start(peers, tmp_path, model)
+    body = gzip.compress(json.dumps({"model": "m", "prompt": "a" * 500_000}).encode())
+    answer = await client.post(CHAT, content=body, headers={"content-encoding": "gzip"})
+    assert (answer.json()["held"] < 50_000, await counted(counter)) == (True, {"m": (30, 16, 4, 0)})

@@ -7,11 +7,12 @@ import json
 import httpx
 import pytest
 
-from serving.http.budget import Budget
+from serving.http.budget import Budget, out_of_room
 from serving.http.headers import JSON
 from serving.http.messages import Response
 from serving.http.pool import Pool
 from serving.http.urls import Origin
+from serving.pod.agent.batcher.answers import failure
 from serving.pod.agent.batcher.batcher import Batcher
 from serving.pod.agent.batcher.shapes import shape_of
 from serving.pod.agent.front import Front
@@ -257,3 +258,19 @@ async def test_a_stuck_batch_holds_up_neither_other_models_nor_later_callers(pee
     stuck.cancel()
     assert (await scene.ask([1])).status_code == 200
     assert (await (await Scene().start(peers, model, size=1, timeout=0.05)).ask(["stuck"])).status_code == 504
+
+
+@on_uvloop
+async def test_a_stream_is_passed_on_as_it_comes_however_its_type_is_spelled(peers):
+    async def endless():
+        yield b"data: 1\n\n"
+        await asyncio.Future()
+
+    scene = await Scene().start(peers, lambda _: Response(200, [(b"content-type", b"Text/Event-Stream")], endless()))
+    async with scene.client.stream("POST", PATH, content=b"{}") as response:
+        assert await anext(response.aiter_raw()) == b"data: 1\n\n"
+
+
+def test_a_batch_that_found_no_memory_says_when_to_try_again():
+    refusal = failure(out_of_room())
+    assert (refusal.status, dict(refusal.headers)[b"retry-after"]) == (503, b"5")

@@ -22,7 +22,7 @@ from serving.http.errors import UpstreamError
 from serving.http.messages import Response
 from serving.pod.agent.logger.copying import copy_request, serve_and_copy
 from serving.pod.agent.logger.logger import PayloadLogger
-from serving.pod.agent.options import Options
+from serving.pod.agent.options import OptionError, Options
 from serving.storage import buckets
 from tests.harness.agent import Agent, Peer
 from tests.harness.http_peers import on_uvloop
@@ -64,6 +64,18 @@ async def logging_with(*flags):
         task.cancel()
         for client in (buckets._s3_client, buckets._google_client, buckets._azure_client):
             client.cache_clear()
+
+
+BAD_FLAGS = {
+    "--log-mode 'some': expected one of": ["--log-url=http://127.0.0.1:1", "--log-mode=some"],
+    "--log-url: the URL must start with": ["--log-url=kafka://broker"],
+}
+
+
+@pytest.mark.parametrize(("message", "flags"), BAD_FLAGS.items(), ids=list(BAD_FLAGS))
+def test_a_bad_flag_is_named(message, flags):
+    with pytest.raises(OptionError, match=message):
+        PayloadLogger(parse(Options, flags), Budget())
 
 
 def test_a_request_and_its_response_become_cloud_events(tmp_path, running, server):

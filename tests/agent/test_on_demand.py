@@ -34,7 +34,7 @@ def with_grpc(folder):
 
 def test_any_pod_answers_in_any_protocol_and_only_the_home_loads(model_pods, file_server):
     model_pods.list(*numbered(file_server, 8))
-    first, second = pods = model_pods.start("p", "q", server=with_grpc)
+    first, _ = pods = model_pods.start("p", "q", server=with_grpc)
     assert first.post("/v2/repository/index").json()[0] == {"name": "m0", "state": "READY", "reason": ""}
     assert first.agent.http.get("/v1/models").json() == {"models": [f"m{n}" for n in range(8)]}
     assert [pod.agent.http.get("/v2/models/m1/ready").json()["ready"] for pod in pods] == [True, True]
@@ -55,7 +55,7 @@ def test_any_pod_answers_in_any_protocol_and_only_the_home_loads(model_pods, fil
 
     homes = {f"m{n}": model_pods.home(f"m{n}") for n in range(8)}
     assert [pod.loaded() for pod in pods] == [{name for name in homes if homes[name] is pod} for pod in pods]
-    assert (len(file_server.seen), first.loaded() and second.loaded()) == (8, second.loaded())
+    assert (len(file_server.seen), set(homes.values())) == (8, set(pods))
     counts = [pod.cache()["counts"] for pod in pods]
     assert [sum(each[name] for each in counts) for name in ("misses", "hits")] == [8, 14]
     assert 'salver_model_cache_requests_total{result="miss"}' in first.page("/metrics").text

@@ -6,13 +6,21 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import grpc
 import pytest
 
 from salver.local.ports import free_port
+from serving.http.budget import Budget
+from serving.http.messages import Response
+from serving.http.pool import Pool
+from serving.http.urls import Origin
+from serving.pod.agent.front import Front
+from serving.pod.agent.options import OptionError
 from serving.pod.agent.readiness import Readiness, probes_from
 from tests.harness.agent import HEALTH_CHECK, Agent, Peer
+from tests.harness.http_peers import on_uvloop
 from tests.harness.waiting import wait_for
 
 
@@ -176,19 +184,25 @@ async def test_each_kind_of_probe(grpc_server, running):
     assert len(web.seen) >= 3
 
 
-BAD_STARTS = {
-    "--max-batchsize '0': expected a whole number above zero": (["--enable-batcher", "--max-batchsize", "0"], {}),
-    "--log-mode 'some': expected one of": (["--log-url=http://127.0.0.1:1", "--log-mode=some"], {}),
-    "--log-url: the URL must start with": (["--log-url=kafka://broker"], {}),
-    "SERVING_READINESS_PROBE is not a Kubernetes probe": ([], {"SERVING_READINESS_PROBE": "{"}),
-}
+@on_uvloop
+async def test_each_entrance_leads_to_its_own_port_of_the_server(peers):
+    async def answer(number, request):
+        return Response(200, (), b"%d" % number + await request.read())
+
+    first, *others = [await peers.serve(partial(answer, number)) for number in range(3)]
+    front = Front(Pool(), Origin("127.0.0.1", first), Budget(), None, None, others)
+    clients = [await peers.client(await peers.serve(handler)) for handler in front.entrances()]
+    assert [(await client.post("/", content="!")).text for client in clients] == ["0!", "1!", "2!"]
 
 
-@pytest.mark.parametrize("message", BAD_STARTS)
-def test_a_bad_setting_is_named(message):
-    flags, env = BAD_STARTS[message]
-    command = [sys.executable, "-m", "salver", "agent", "--port=0", *flags]
-    env = env | {"SALVER_BIND_ADDRESS": "127.0.0.1"}
+def test_a_bad_setting_ends_it_with_one_line():
+    command = [sys.executable, "-m", "salver", "agent", "--port=0", "--enable-batcher", "--max-batchsize", "0"]
+    env = {"SALVER_BIND_ADDRESS": "127.0.0.1"}
     result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120, check=False)
     assert result.returncode == 1
-    assert result.stderr.startswith(f"salver agent: {message}")
+    assert result.stderr == "salver agent: --max-batchsize '0': expected a whole number above zero\n"
+
+
+def test_a_probe_that_is_none_is_named():
+    with pytest.raises(OptionError, match="SERVING_READINESS_PROBE is not a Kubernetes probe"):
+        probes_from({"SERVING_READINESS_PROBE": "{"})

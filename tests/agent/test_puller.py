@@ -90,37 +90,32 @@ def test_a_failure_names_its_cause_and_is_retried(pod, file_server):
     wait_for(lambda: (pod.server.predict("late"), pod.server.predict("corrupt")) == (1, 2))
 
 
-@pytest.mark.parametrize("state", ["DownloadFailed", "LoadFailed"])
-def test_a_failed_update_leaves_the_old_version_serving(pod, file_server, state):
-    agent = pod.start(a=file_server.model(1))
+def test_a_failed_update_leaves_the_old_version_serving(pod, file_server):
+    def is_as_it_was(name):
+        says_so = agent.report()["models"][name]["message"].endswith("the previous version is still serving")
+        return says_so and (pod.models / name / "model.joblib").read_bytes() == constant_model(1)
+
+    agent = pod.start(**dict.fromkeys("ab", file_server.model(1)))
     wait_for(agent.is_ready)
-    bad = file_server.put("bad/model.joblib", b"not a pickle") if state == "LoadFailed" else f"{file_server.url}/x"
-    list_models(pod.configs, a=bad)
-    wait_for(lambda: agent.states() == {"a": state})
-    wait_for(lambda: agent.report()["models"]["a"]["message"].endswith("the previous version is still serving"))
-    assert pod.server.predict("a") == 1
-    wait_for(lambda: folders(pod) == ["a"] and (pod.models / "a/model.joblib").read_bytes() == constant_model(1))
+    list_models(pod.configs, a=f"{file_server.url}/absent", b=file_server.put("bad/model.joblib", b"not a pickle"))
+    wait_for(lambda: agent.states() == {"a": "DownloadFailed", "b": "LoadFailed"})
+    wait_for(lambda: folders(pod) == ["a", "b"] and is_as_it_was("a") and is_as_it_was("b"))
+    assert (pod.server.predict("a"), pod.server.predict("b")) == (1, 1)
 
 
-def test_models_that_the_server_has_lost_are_loaded_again(pod, file_server):
-    agent = pod.start(a=(uri := file_server.model(1)), b=file_server.model(2))
+def test_models_that_the_server_has_lost_are_loaded_again_from_disk_even_during_a_slow_update(pod, file_server):
+    old, other, slow = map(file_server.model, (1, 2, 3))
+    agent = pod.start(a=old, b=other)
     wait_for(agent.is_ready)
+    release = file_server.hold(slow)
+    list_models(pod.configs, a=slow, b=other)
+    wait_for(lambda: file_server.downloads(slow))
     for name in "ab":
         pod.server.http.post(f"/v2/repository/models/{name}/unload", json={}).raise_for_status()
-    wait_for(lambda: (pod.server.predict("a"), pod.server.predict("b")) == (1, 2))
-    assert file_server.downloads(uri) == 1
-
-
-def test_a_slow_update_does_not_keep_the_old_version_from_being_loaded_again(pod, file_server):
-    agent = pod.start(a=file_server.model(1))
-    wait_for(agent.is_ready)
-    release = file_server.hold(slow := file_server.model(2))
-    list_models(pod.configs, a=slow)
-    wait_for(lambda: file_server.downloads(slow))
-    pod.server.http.post("/v2/repository/models/a/unload", json={}).raise_for_status()
-    wait_for(lambda: pod.server.predict("a") == 1 and agent.is_ready())
+    wait_for(lambda: (pod.server.predict("a"), pod.server.predict("b")) == (1, 2) and agent.is_ready())
+    assert (file_server.downloads(old), file_server.downloads(other)) == (1, 1)
     release.set()
-    wait_for(lambda: pod.server.predict("a") == 2)
+    wait_for(lambda: pod.server.predict("a") == 3)
 
 
 def test_a_killed_agent_resumes(pod, file_server):

@@ -1,9 +1,10 @@
 """Which model a request needs, and the questions that the agent answers so that they load none."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 import msgspec
@@ -12,6 +13,7 @@ from google.protobuf.message import DecodeError
 from serving.access.subjects import GRPC_SERVICE, model_in_message
 from serving.http import grpc
 from serving.http.body import DEFAULT_BODY_LIMIT
+from serving.http.codings import codings_of, decode
 from serving.http.errors import HttpError
 from serving.http.headers import JSON, first
 from serving.http.messages import Request, Response
@@ -64,9 +66,13 @@ async def model_in_call(request: Request, body: bytes | None) -> str:
     """As the server will read it: the message may be compressed, and have its fields in any order."""
     if body is None:
         return model_in_message(await request.peek())
+    return str((await _message_in(request, body, "Named")).name)
+
+
+async def _message_in(request: Request, body: bytes, type_: str) -> Any:
     data = await grpc.message_in(body, first(request.headers, b"grpc-encoding"), request.share, DEFAULT_BODY_LIMIT)
     try:
-        return str(message("Named").FromString(data).name)
+        return message(type_).FromString(data)
     except DecodeError:
         raise HttpError(400, "the message is not valid protobuf for this method") from None
 
@@ -77,18 +83,15 @@ def readiness(request: Request, model: str, is_ready: bool) -> Response:
     return Response(200 if is_ready else 503, JSON, msgspec.json.encode({"name": model, "ready": is_ready}))
 
 
-def listing(request: Request, call: Call, body: bytes, usable: Mapping[str, bool]) -> Response:
+async def listing(request: Request, call: Call, body: bytes, usable: Mapping[str, bool]) -> Response:
     """Every listed model, whether loaded or not."""
     if call.kind == "names":
         return Response(200, JSON, msgspec.json.encode({"models": list(usable)}))
     is_call = grpc.is_call(request)
-    try:
-        if is_call:
-            only_ready = message("IndexRequest").FromString(body[5:]).ready
-        else:
-            only_ready = msgspec.json.decode(body or b"{}", type=dict).get("ready") is True
-    except (DecodeError, msgspec.DecodeError, RecursionError):
-        raise HttpError(400, 'The body must be empty, or a JSON object such as {"ready": true}.') from None
+    if is_call:
+        only_ready = (await _message_in(request, body, "IndexRequest")).ready
+    else:
+        only_ready = await _asks_for_ready(request, body)
     index = [
         {"name": name, "state": "READY" if is_usable else "UNAVAILABLE", "reason": ""}
         for name, is_usable in usable.items()
@@ -97,3 +100,11 @@ def listing(request: Request, call: Call, body: bytes, usable: Mapping[str, bool
     if is_call:
         return grpc.unary_response(message("Index")(models=index).SerializeToString())
     return Response(200, JSON, msgspec.json.encode(index))
+
+
+async def _asks_for_ready(request: Request, body: bytes) -> bool:
+    plain = await decode(body, codings_of(request.headers), request.share, DEFAULT_BODY_LIMIT)
+    try:
+        return msgspec.json.decode(plain.removeprefix(BOM_UTF8) or b"{}", type=dict).get("ready") is True
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise HttpError(400, 'The body must be empty, or a JSON object such as {"ready": true}.') from None

@@ -47,7 +47,7 @@ class ModelRouter:
         body, model = await self._read(request, call, body)
         if call.kind in ("names", "index") and isinstance(body, bytes):
             usable = {name: self._cache.is_usable(entry) for name, entry in self._replica.listed.entries.items()}
-            return listing(request, call, body, usable)
+            return await listing(request, call, body, usable)
         for pod in self._pods_for(request, model):
             if sibling := self._siblings.by_pod.get(pod):
                 if response := await self._ask(sibling, port, request, body, model):

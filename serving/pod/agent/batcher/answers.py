@@ -77,9 +77,8 @@ def for_each(headers: Headers, body: bytes, counts: Sequence[int]) -> list[Respo
 
 
 def failure(error: HttpError) -> Response:
-    return Response(
-        error.status, JSON, msgspec.json.encode({"message": str(error), "batchId": "", "predictions": None})
-    )
+    body = msgspec.json.encode({"message": str(error), "batchId": "", "predictions": None})
+    return Response(error.status, (*JSON, *error.headers), body)
 
 
 def _own(headers: Headers) -> Headers:

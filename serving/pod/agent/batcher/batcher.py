@@ -12,7 +12,7 @@ from serving.http.body import DEFAULT_BODY_LIMIT
 from serving.http.budget import Budget, Share
 from serving.http.codings import codings_of, decode
 from serving.http.errors import BodyTooLarge, HttpError, UpstreamError
-from serving.http.headers import Headers, end_to_end, first, without
+from serving.http.headers import Headers, end_to_end, is_event_stream, without
 from serving.http.messages import Reply, Request, Response
 from serving.http.pool import Pool
 from serving.http.queue import Queue
@@ -159,8 +159,7 @@ class Batcher:
                 reply = await self._pool.request(
                     self._server, request.method, request.target, question.headers, question.body, share=request.share
                 )
-                is_stream = (first(reply.headers, b"content-type") or b"").startswith(b"text/event-stream")
-                if is_stream or (reply.length or 0) > answers.LARGEST_AMENDED:
+                if is_event_stream(reply.headers) or (reply.length or 0) > answers.LARGEST_AMENDED:
                     return Response(reply.status, end_to_end(reply.headers), reply, reply.length, reply.close)
                 with closing(reply):
                     headers, body = await _read(reply)
