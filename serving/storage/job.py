@@ -114,7 +114,7 @@ class Job:
 
 @functools.cache
 def _start_watching() -> None:
-    """One thread for all, since a thread of its own would cost a small download a tenth of its time."""
+    """One thread watches every download, so that a small one starts none."""
 
     def watch() -> None:
         while True:

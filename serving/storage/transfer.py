@@ -21,6 +21,8 @@ RETRY_SECONDS = (0.25, 1.0, 2.0, 4.0, 8.0)
 _SMALLEST_CHUNK = 16 << 10
 _QUICK_SECONDS = 0.1
 
+_Tasks = Sequence[Callable[[], None]]
+
 
 @dataclass(frozen=True, slots=True)
 class RemoteFile:
@@ -70,30 +72,39 @@ def _copy_files(files: Mapping[str, RemoteFile], folder: Folder, parallelism: Pa
     if len(set(paths.values())) < len(paths):
         raise DownloadError("two of its files have the same path, but for extra slashes or dots")
 
-    connections = min(parallelism.connections, job.connections)
-    with ThreadPoolExecutor(connections) as parts, ThreadPoolExecutor(min(parallelism.files, connections)) as wholes:
-        _run(
-            wholes,
-            [partial(_copy_file, file, paths[name], job, parts, len(files) == 1) for name, file in files.items()],
-        )
+    if sum(len(_parts_of(file)) for file in files.values()) == 1:
+        # Starting the threads would add about a third to the CPU time of a small download.
+        ((name, file),) = files.items()
+        _copy_file(file, paths[name], job, _run_here)
+    else:
+        connections = min(parallelism.connections, job.connections)
+        at_once = min(parallelism.files, connections)
+        with ThreadPoolExecutor(connections) as parts, ThreadPoolExecutor(at_once) as wholes:
+            run_parts = partial(_run_on, parts)
+            _run_on(wholes, [partial(_copy_file, file, paths[name], job, run_parts) for name, file in files.items()])
     job.check()
 
 
-def _run(threads: Executor, tasks: Sequence[Callable[[], None]], *, shared: bool = False) -> None:
-    """A failure stops the job. A lone task needs no thread, which would cost a small model a fifth of its download."""
-    if len(tasks) == 1 and not shared:
-        tasks[0]()
-    else:
-        wait([threads.submit(task) for task in tasks])
+def _run_here(tasks: _Tasks) -> None:
+    for task in tasks:
+        task()
 
 
-def _copy_file(file: RemoteFile, path: Path, job: Job, parts: Executor, is_only: bool) -> None:
+def _run_on(threads: Executor, tasks: _Tasks) -> None:
+    """A task that fails stops the job, which keeps the error."""
+    wait([threads.submit(task) for task in tasks])
+
+
+def _parts_of(file: RemoteFile) -> list[tuple[int, int | None]]:
+    """Where each starts and stops."""
+    starts = range(0, file.size, PART_BYTES) if file.size and file.in_parts else range(1)
+    return list(zip(starts, [*starts[1:], file.size], strict=True))
+
+
+def _copy_file(file: RemoteFile, path: Path, job: Job, run_parts: Callable[[_Tasks], None]) -> None:
     with job.working():
         path.touch()
-        starts = range(0, file.size, PART_BYTES) if file.size and file.in_parts else range(1)
-        stops = [*starts[1:], file.size]
-        copies = [partial(_copy_part, file, path, job, *part) for part in zip(starts, stops, strict=True)]
-        _run(parts, copies, shared=not is_only)
+        run_parts([partial(_copy_part, file, path, job, *part) for part in _parts_of(file)])
         job.advance()
         if file.is_intact and not file.is_intact(_chunks_of(path, job)):
             raise StartAgain(f"{path.name} is not the file that was listed: it has changed, or was damaged on the way")

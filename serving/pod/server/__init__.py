@@ -1,1 +1,1 @@
-"""`salver model-server`: loaders for four frameworks behind the kserve SDK's V1, V2 and gRPC protocols."""
+"""`salver model-server`: the models of four libraries, served over the V1, V2 and gRPC protocols."""

@@ -14,8 +14,7 @@ from serving.pod.server.logs import RequestLog
 from serving.pod.server.models.model import Model
 from serving.pod.server.repository import Models
 from serving.pod.server.scheduler import refusal
-from serving.pod.server.tables.forms import Array, BadInput, Table
-from serving.pod.server.tables.untyped import Outputs
+from serving.pod.server.tables.forms import Array, BadInput, Outputs, Table
 
 T = TypeVar("T")
 
@@ -58,7 +57,7 @@ class Inference:
             call, parts, wanted = _read(model_name, served.model, decode)
         else:
             served.scheduler.check_room(size)
-            call, parts, wanted = await self._elsewhere(partial(_read, model_name, served.model, decode), size)
+            call, parts, wanted = await self._on_thread(partial(_read, model_name, served.model, decode), size)
             # From here on its model is charged for it. If that is slow, the others still have room for their bodies.
             del decode
             request.share.release(request.share.held - REQUEST_BYTES)
@@ -81,7 +80,7 @@ class Inference:
         if answer_bytes <= _LARGE_BYTES // 2:
             response = call.response(model_name, outputs)
         else:
-            response = await self._elsewhere(partial(call.response, model_name, outputs), answer_bytes)
+            response = await self._on_thread(partial(call.response, model_name, outputs), answer_bytes)
         if answer_bytes > REQUEST_BYTES and isinstance(response.body, bytes):
             request.share.add(len(response.body))
         seconds = (decoded - began, predicted - decoded, perf_counter() - predicted)
@@ -89,7 +88,7 @@ class Inference:
         self._log.add(request, 200, call.id, seconds)
         return response
 
-    async def _elsewhere(self, work: Callable[[], T], size: int) -> T:
+    async def _on_thread(self, work: Callable[[], T], size: int) -> T:
         """An error comes back as a value: raised through a future, it would keep the body in a cycle."""
 
         def attempt() -> T | HttpError:

@@ -100,7 +100,7 @@ class Repository:
     async def load(self, name: str) -> None:
         if name.startswith(".") or "/" in name or "\0" in name or not 0 < len(name) < 256:
             raise HttpError(400, f"{shown(name)} is not the name of a model's folder.")
-        # A thread cannot be stopped, so a load that has begun is seen through even if its caller leaves.
+        # A thread cannot be stopped, so a load that has begun runs to its end even if its caller leaves.
         if failure := await asyncio.shield(self._load(name)):
             raise HttpError(400, failure)
 

@@ -20,8 +20,7 @@ from serving.http.errors import HttpError, Unavailable
 from serving.pod.server.files.modules import without_prefix
 from serving.pod.server.formats import summary
 from serving.pod.server.models.model import Model
-from serving.pod.server.tables.forms import Array, BadInput
-from serving.pod.server.tables.untyped import Outputs
+from serving.pod.server.tables.forms import Array, BadInput, Outputs
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +101,7 @@ class Scheduler:
         self._waiting[future] = _Job(parts, outputs, size, kind)
         self._charge(size)
         if not self._is_due:
-            self._look_soon()
+            self._start_soon()
         return future
 
     def withdraw(self, future: "asyncio.Future[Result]") -> None:
@@ -113,7 +112,7 @@ class Scheduler:
         self._bytes += size
         self._capacity.used_by_all += size
 
-    def _look_soon(self) -> None:
+    def _start_soon(self) -> None:
         if self._waiting and not self._is_due:
             self._is_due = True
             self._loop.call_soon(self._gather, 0)
@@ -130,7 +129,7 @@ class Scheduler:
         while self._calls < self._capacity.calls and (jobs := self._take()):
             work = _Work(sum([len(job.parts[0]) for job in jobs.values()]), sum([job.size for job in jobs.values()]))
             if work.rows <= 2 * self._brief.rows and work.bytes <= 2 * self._brief.bytes:
-                self._settle(jobs, work, *self._run(jobs))
+                self._deliver(jobs, work, *self._run(jobs))
                 return
             merges = next(iter(jobs.values())).kind is not None
             self._calls += 1
@@ -162,9 +161,9 @@ class Scheduler:
     ) -> None:
         self._calls -= 1
         self._is_merging &= not merges
-        self._settle(jobs, work, *call.result())
+        self._deliver(jobs, work, *call.result())
 
-    def _settle(self, jobs: _Jobs, work: _Work, results: list[Result], seconds: float) -> None:
+    def _deliver(self, jobs: _Jobs, work: _Work, results: list[Result], seconds: float) -> None:
         for future, result in zip(jobs, results, strict=True):
             if not future.done():
                 future.set_result(result)
@@ -175,7 +174,7 @@ class Scheduler:
         # A refusal is quick whatever the model, and its own code may wait for anything.
         elif self._model.is_row_wise and not isinstance(results[0], HttpError):
             self._brief = _Work(max(rows, work.rows), min(max(size, work.bytes), _MERGED_BYTES))
-        self._look_soon()
+        self._start_soon()
 
     def _run(self, jobs: _Jobs) -> tuple[list[Result], float]:
         """On any thread. Returns a result for each, and the CPU time."""

@@ -42,7 +42,10 @@ class HostSession(requests.Session):
         return prepared
 
     def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
-        """`requests` would walk the whole environment twice, which is a fifth of a small download."""
+        """`requests` would search every variable for a proxy, and a pod has several for each Service beside it.
+
+        With 700, that doubles the CPU time of a small download. `trust_env` would turn off .netrc and CA bundles too.
+        """
         if not isinstance(verify, str) or any(map(os.environ.get, _PROXY_VARIABLES)):
             return super().merge_environment_settings(url, proxies, stream, verify, cert)
         return {"proxies": proxies or {}, "stream": stream, "verify": verify, "cert": cert or self.cert}

@@ -9,9 +9,9 @@ from serving.pod.server.files.roles import Role, SavedFile
 from serving.pod.server.files.search import listing, visible
 from serving.pod.server.formats import LoadError
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
-# Folders that hold one of these beside another model file have always served the other, and must go on doing so.
+# One of these gives way to any other model file, since refusing the pair would stop folders that are being served.
 _SECOND_CHOICE = (".skops", ".xgb", ".lgb", ".model")
 # No model is looked for under these, but people give them to a scaler.
 _OTHER_PICKLES = (".bin", ".bz2", ".dat", ".gz", ".p", ".pk", ".sav", ".save", ".xz", ".z")
@@ -52,7 +52,7 @@ def check_companions(model: SavedFile, others: list[SavedFile], root: Path) -> N
                 f"answers would be wrong. Serve {other} alone, with the sklearn format."
             )
         if file.role is Role.LABELS:
-            logger.warning("%s is not applied: %s takes and gives the numbers that it was trained on.", other, name)
+            log.warning("%s is not applied: %s takes and gives the numbers that it was trained on.", other, name)
 
 
 def _several(files: list[SavedFile], root: Path) -> LoadError:

@@ -73,10 +73,10 @@ def _one_below(folder: Path, own_name: str, entries: list[Path]) -> Contents:
         )
     # With nothing beside it, the subfolder can still be reloaded when other models have joined it.
     location = entries[0] if len(entries) == 1 else folder
-    return Contents({own_name: location}, dict.fromkeys(_former_names(folder, models[0], entries), location))
+    return Contents({own_name: location}, dict.fromkeys(_folder_alias(folder, models[0], entries), location))
 
 
-def _former_names(folder: Path, model: Place, entries: list[Path]) -> list[str]:
+def _folder_alias(folder: Path, model: Place, entries: list[Path]) -> list[str]:
     """In a folder of folders, a model answers to the name of the one that holds it or its versions."""
     name, *rest = model.folder.relative_to(folder).parts
     return [name] if all(path.is_dir() for path in entries) and all(part.isdecimal() for part in rest) else []

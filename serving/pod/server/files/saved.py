@@ -18,7 +18,7 @@ from serving.pod.server.files.search import Search, listing, models_among
 from serving.pod.server.files.skops import read_skops
 from serving.pod.server.formats import IMPORTING, LoadError, summary
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def find_model(location: Path, preferred: str) -> tuple[SavedFile, MlflowModel |
         except UnreadableDescription as error:
             if not models[0].files:
                 raise
-            logger.warning("Going on without the model's signature: %s", error)
+            log.warning("Going on without the model's signature: %s", error)
     return choose([file for place in places for file in place.files], location, preferred), None
 
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from serving.pod.server.tables.forms import Array, BadInput, listed, objects, shown
+from serving.pod.server.tables.forms import Array, BadInput, Outputs, listed, objects, shown
 from serving.pod.server.tables.signature import Signature, TableSignature, TensorInfo
-from serving.pod.server.tables.untyped import Outputs
 
 DEFAULT_OUTPUT = "output-0"
 """What KServe's servers call a tabular model's answer."""
@@ -35,6 +34,7 @@ class Model:
     """Whether it runs only library code in which a row's result depends on that row alone."""
     classes: Sequence[Any] = ()
     note: str = ""
+    """Says that another version of its library saved it, or is empty."""
 
     def select(self, wanted: Sequence[str]) -> tuple[str, ...]:
         """The outputs to compute for a request that asks for these, or for none."""

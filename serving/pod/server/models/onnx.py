@@ -14,6 +14,7 @@ from serving.pod.server.tables.forms import (
     Array,
     BadInput,
     Cells,
+    Outputs,
     Records,
     Rows,
     Table,
@@ -23,7 +24,6 @@ from serving.pod.server.tables.forms import (
 )
 from serving.pod.server.tables.signature import Layout, TableSignature, TensorInfo
 from serving.pod.server.tables.unlisted import tensor_of
-from serving.pod.server.tables.untyped import Outputs
 
 # ONNX's names for element types, where NumPy's differ.
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}

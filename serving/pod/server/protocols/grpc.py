@@ -17,8 +17,7 @@ from serving.pod.server.protocols.metadata import SERVER, model_metadata
 from serving.pod.server.protocols.tensors import datatype_of, flat_values, raw_values, read_input, table_of
 from serving.pod.server.protocols.v2 import refuse_classification
 from serving.pod.server.repository import Models
-from serving.pod.server.tables.forms import BadInput, Table, shown
-from serving.pod.server.tables.untyped import Outputs
+from serving.pod.server.tables.forms import BadInput, Outputs, Table, shown
 
 _SERVICE = b"/inference.GRPCInferenceService/"
 _HEALTH = b"/grpc.health.v1.Health/Check"

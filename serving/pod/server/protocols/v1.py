@@ -11,8 +11,7 @@ from serving.pod.server.models.model import Fields
 from serving.pod.server.protocols.bodies import encode_json, parse_json
 from serving.pod.server.protocols.cloud_events import Event, unwrap
 from serving.pod.server.protocols.tensors import listed_values
-from serving.pod.server.tables.forms import BadInput, Columns, Records, Rows, Table, aligned, shown
-from serving.pod.server.tables.untyped import Outputs
+from serving.pod.server.tables.forms import BadInput, Columns, Outputs, Records, Rows, Table, aligned, shown
 
 
 class V1Call(Struct):

@@ -11,8 +11,7 @@ from serving.http.messages import Response
 from serving.pod.server.protocols.bodies import check_size, encode_json, new_id, parse_json
 from serving.pod.server.protocols.cloud_events import Event, binary_event
 from serving.pod.server.protocols.tensors import Input, datatype_of, flat_values, raw_values, read_input, table_of
-from serving.pod.server.tables.forms import BadInput, Table, shown
-from serving.pod.server.tables.untyped import Outputs
+from serving.pod.server.tables.forms import BadInput, Outputs, Table, shown
 
 _JSON_LENGTH = b"inference-header-content-length"
 _NONE: dict[str, Any] = {}

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from serving.pod.server.tables.forms import BadInput, listed, spaceless
-from serving.pod.server.tables.untyped import ADVICE, Outputs, is_same
+from serving.pod.server.tables.forms import BadInput, Outputs, listed, spaceless
+from serving.pod.server.tables.untyped import ADVICE, is_same
 
 _TRIAL_ROWS = 32
 _MOST_REMEMBERED = 64
@@ -68,7 +68,9 @@ def _check_orders(function: _Function, frame: Any) -> bool:
     differs = any(other and not is_same(answer, other) for other in others)
     varies = any(array.ndim and len(set(map(repr, array.tolist()))) > 1 for array in answer.values())
     # A model that draws at random disagrees even with itself.
-    if (differs and is_same(answer, function(trial.copy()))) or (others and not varies and _is_blind(function, trial)):
+    if (differs and is_same(answer, function(trial.copy()))) or (
+        others and not varies and _ignores_names(function, trial)
+    ):
         raise BadInput(
             f"the model reads the columns {listed(names)} by position, and does not record their order; "
             f"send each row as a list, or {ADVICE}"
@@ -76,7 +78,7 @@ def _check_orders(function: _Function, frame: Any) -> bool:
     return varies and trial is not frame
 
 
-def _is_blind(function: _Function, frame: Any) -> bool:
+def _ignores_names(function: _Function, frame: Any) -> bool:
     """Whether it reads the values and not their names."""
     renamed = frame.set_axis([f"not {name}" for name in frame.columns], axis=1)
     return _attempt(function, renamed) is not None and _attempt(function, frame.map(lambda _: object())) is None

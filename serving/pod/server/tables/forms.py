@@ -14,6 +14,8 @@ MOST_DIMENSIONS = 32
 Array = NDArray[Any]
 Cells = list[Any] | Array
 """Values as the caller wrote them."""
+Outputs = dict[str, Array]
+"""A model's answer, by the name of each output."""
 
 
 class BadInput(ValueError):

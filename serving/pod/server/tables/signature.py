@@ -14,6 +14,7 @@ from serving.pod.server.tables.forms import (
     BadInput,
     Cells,
     Columns,
+    Outputs,
     Rows,
     Table,
     columns_in,
@@ -21,7 +22,7 @@ from serving.pod.server.tables.forms import (
     packed,
     shown,
 )
-from serving.pod.server.tables.untyped import Outputs, Readings, Untyped, agreed_answer
+from serving.pod.server.tables.untyped import Readings, Untyped, agreed_answer
 
 # The names that pandas, XGBoost, LightGBM and scikit-learn give to columns that have none.
 _POSITIONAL_NAMES = ("{}", "f{}", "Column_{}", "x{}")

@@ -15,6 +15,7 @@ from serving.pod.server.tables.forms import (
     BadInput,
     Cells,
     Columns,
+    Outputs,
     Records,
     Rows,
     Table,
@@ -23,10 +24,11 @@ from serving.pod.server.tables.forms import (
     flattened,
     listed,
     objects,
+    shown,
     spaceless,
 )
 from serving.pod.server.tables.signature import TensorInfo, ask_with_frame, faults_in, in_order_of_number
-from serving.pod.server.tables.untyped import Outputs, Readings, Untyped, agreed_answer, as_written
+from serving.pod.server.tables.untyped import Readings, Untyped, agreed_answer, as_written
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class RecordSignature:
         is_text, is_number = name in self._texts, name in self._numbers
         if is_text != is_number and value is not None and isinstance(value, str | list) != is_text:
             kind = "text" if is_text else "a number"
-            raise BadInput(f"column {listed([name])}, row {row}, holds {listed([value])}, which is not {kind}")
+            raise BadInput(f"column {shown(name)}, row {row}, holds {shown(value)}, which is not {kind}")
 
 
 def tensor_of(cells: Cells) -> Array:

@@ -14,9 +14,7 @@ import numpy as np
 
 from serving.pod.server.tables.categories import Coded
 from serving.pod.server.tables.columns import ISO_DATE, Column, Number, as_dates, is_missing
-from serving.pod.server.tables.forms import Array, BadInput, Cells, listed, objects, packed, shown
-
-Outputs = dict[str, Array]
+from serving.pod.server.tables.forms import Array, BadInput, Cells, Outputs, listed, objects, packed, shown
 
 ADVICE = "save the model with an MLflow signature, which says"
 
