@@ -187,3 +187,12 @@ def test_a_mounted_ca_bundle_is_trusted(fetch, site, variables, tmp_path):
     assert fetch(url) == {"m.bin": b"weights"}
     trusted = Path(os.environ["SSL_CERT_FILE"]).read_text()
     assert trusted.count("BEGIN CERTIFICATE") > 1, "the public authorities stay"
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "all_proxy"])
+def test_a_proxy_in_the_environment_is_used(fetch, site, monkeypatch, variable):
+    origin, proxy = site(), site(lambda _: (200, {}, b"from the proxy"))
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv(variable, proxy.url)
+    assert (fetch(f"{origin.url}/m.bin"), origin.seen) == ({"m.bin": b"from the proxy"}, [])

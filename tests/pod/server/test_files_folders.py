@@ -11,6 +11,9 @@ from serving.pod.server.files.folders import Contents, models_in
 from serving.pod.server.files.saved import open_model
 from serving.pod.server.formats import LoadError
 
+# The worker of that group has imported the libraries already.
+pytestmark = pytest.mark.xdist_group("model_server")
+
 MARKER = "SUCCESS." + "0" * 64
 
 

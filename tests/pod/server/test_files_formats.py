@@ -16,6 +16,9 @@ from serving.pod.server.files.mlflow import Declared, DeclaredColumn
 from serving.pod.server.files.saved import open_model
 from serving.pod.server.formats import LoadError
 
+# The worker of that group has imported the libraries already.
+pytestmark = pytest.mark.xdist_group("model_server")
+
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 912\n"
 
 

@@ -16,6 +16,9 @@ import pytest
 from serving.pod.server.files.saved import open_model
 from serving.pod.server.formats import LoadError
 
+# The worker of that group has imported the libraries already.
+pytestmark = pytest.mark.xdist_group("model_server")
+
 FEATURES = """
 import helpers.numbers
 from helpers import numbers as same

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import signal
 import socket
 import subprocess
@@ -17,7 +16,16 @@ from serving.pod.draining import DRAINING_AGENT, SERVER_QUIET_SECONDS
 from tests.harness.model_server import running_model_server, server_command
 from tests.harness.waiting import wait_for
 
-SOURCE = "import os\nclass Model:\n    def predict(self, rows):\n        return [VALUE, os.getpid()]\n"
+SOURCE = """
+import os
+
+class Model:
+    def predict(self, rows):
+        return [VALUE, os.getpid()]
+
+    def predict_proba(self, rows):
+        return [[0, 1]]
+"""
 
 
 def save(folder, value):
@@ -28,11 +36,8 @@ def save(folder, value):
 
 
 def test_one_model_takes_the_stock_arguments_and_keeps_callers_text_within_a_line(tmp_path):
-    from sklearn.tree import DecisionTreeClassifier
-
-    (tmp_path / "export/3").mkdir(parents=True)
-    (tmp_path / "export/3/model.pkl").write_bytes(pickle.dumps(DecisionTreeClassifier().fit([[0], [1]], [0, 1])))
-    flags = ["--model_name=iris", "--framework=SKLearn", "--nthread=1", "--event-loop=asyncio", "--unheard-of=1"]
+    save(tmp_path / "export/3", 1)
+    flags = ["--model_name=iris", "--framework=ONNX", "--nthread=1", "--event-loop=asyncio", "--unheard-of=1"]
     with (
         (tmp_path / ".log").open("w") as log,
         running_model_server(tmp_path, *flags, log=log, PREDICT_PROBA="True") as server,
@@ -130,7 +135,7 @@ def test_workers_hold_the_same_models_and_count_together(tmp_path):
         assert not any(worker.is_running() for worker in workers)
 
 
-def last_words(tmp_path, grpc_port, *flags, **environment):
+def exit_message(tmp_path, grpc_port, *flags, **environment):
     result = subprocess.run(
         server_command(tmp_path, free_port(), grpc_port, "--bind_address=127.0.0.1", *flags),
         env=os.environ | {"SALVER_TERMINATION_LOG": str(tmp_path / ".message")} | environment,
@@ -145,13 +150,13 @@ def last_words(tmp_path, grpc_port, *flags, **environment):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_folder_without_a_model_stops_it_with_the_cause(tmp_path, workers):
     (tmp_path / "weights.pt").touch()
-    assert f"{tmp_path} holds only weights.pt" in last_words(tmp_path, free_port(), f"--workers={workers}")
+    assert f"{tmp_path} holds only weights.pt" in exit_message(tmp_path, free_port(), f"--workers={workers}")
 
 
 def test_in_a_pod_it_is_not_ready_without_a_model_for_its_own_name(tmp_path):
     save(tmp_path / "a", 1)
     save(tmp_path / "b", 2)
-    cause = last_words(tmp_path, free_port(), "--model_name=price", KUBERNETES_SERVICE_HOST="127.0.0.1")
+    cause = exit_message(tmp_path, free_port(), "--model_name=price", KUBERNETES_SERVICE_HOST="127.0.0.1")
     assert cause.startswith("Cannot load model price")
     assert "a, b, and none of its folders is called price" in cause
 
@@ -160,4 +165,4 @@ def test_in_a_pod_it_is_not_ready_without_a_model_for_its_own_name(tmp_path):
 def test_a_busy_port_stops_it_with_the_cause(tmp_path, workers):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
         port = taken.getsockname()[1]
-        assert last_words(tmp_path, port, f"--workers={workers}").startswith(f"Cannot listen on 127.0.0.1:{port}")
+        assert exit_message(tmp_path, port, f"--workers={workers}").startswith(f"Cannot listen on 127.0.0.1:{port}")

@@ -3,22 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.cluster import KMeans
-from sklearn.compose import make_column_transformer
-from sklearn.decomposition import NMF, PCA
-from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import BaggingRegressor, RandomForestClassifier, VotingRegressor
-from sklearn.feature_extraction import DictVectorizer
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, scale
 
 from serving.pod.server.files.mlflow import Declared, DeclaredColumn
 from serving.pod.server.models.tabular import booster_model, estimator_model
 from serving.pod.server.scheduler import answer_alone
 from serving.pod.server.tables.forms import BadInput, Columns, Records, Rows, objects
+from tests.pod.server.lazy import ml
 
 pytestmark = [pytest.mark.xdist_group("model_server"), pytest.mark.filterwarnings("ignore")]
 
@@ -40,7 +30,9 @@ def ask(model, rows, output=None, declared=None):
 def encoded(values, *steps, **options):
     """Answers 0, 10, 20 and so on, for the values of a column `c` in turn."""
     table = pd.DataFrame({"c": pd.Series(values, dtype=object if None in values else None)})
-    return make_pipeline(*steps, OneHotEncoder(**options), LinearRegression()).fit(table, 10 * np.arange(len(values)))
+    return ml.make_pipeline(*steps, ml.OneHotEncoder(**options), ml.LinearRegression()).fit(
+        table, 10 * np.arange(len(values))
+    )
 
 
 IGNORING = {"handle_unknown": "ignore"}
@@ -92,19 +84,13 @@ class ByName:
         return 10.0 * rows["floor area"] + rows["rooms"]
 
 
-class Unchanged(TransformerMixin, BaseEstimator):
-    def fit(self, rows, target=None):
-        return self
-
-    def transform(self, rows):
-        return rows
-
-
 MODELS = {
-    "named": lambda: LinearRegression().fit(GRID, PRICES),
-    "unnamed": lambda: LinearRegression().fit(GRID.to_numpy(), PRICES),
-    "dropping": lambda: make_pipeline(make_column_transformer(("passthrough", ["rooms"])), Ridge()).fit(GRID, PRICES),
-    "own step first": lambda: make_pipeline(Unchanged(), LinearRegression()).fit(GRID, PRICES),
+    "named": lambda: ml.LinearRegression().fit(GRID, PRICES),
+    "unnamed": lambda: ml.LinearRegression().fit(GRID.to_numpy(), PRICES),
+    "dropping": lambda: ml.make_pipeline(ml.make_column_transformer(("passthrough", ["rooms"])), ml.Ridge()).fit(
+        GRID, PRICES
+    ),
+    "own step first": lambda: ml.make_pipeline(ml.Own(lambda rows: rows), ml.LinearRegression()).fit(GRID, PRICES),
     "by position": ByPosition,
     "by name": ByName,
     "by position, and nearly always 0": lambda: type(
@@ -139,7 +125,9 @@ def test_columns_go_by_name_or_not_at_all(model, rows, wanted):
 
 
 def own_code(function, values):
-    steps = make_pipeline(FunctionTransformer(lambda table: function(table["c"]).to_frame()), LinearRegression())
+    steps = ml.make_pipeline(
+        ml.FunctionTransformer(lambda table: function(table["c"]).to_frame()), ml.LinearRegression()
+    )
     table = pd.DataFrame({"c": values})
     return steps.fit(table, function(table["c"]))
 
@@ -178,33 +166,37 @@ def test_an_mlflow_signature_names_the_columns_of_a_model_that_has_none():
 
 
 def test_numbers_that_own_code_turns_into_text_get_their_type_back():
-    model = encoded([5, 7], FunctionTransformer(lambda table: table.astype(str)), **IGNORING)
+    model = encoded([5, 7], ml.FunctionTransformer(lambda table: table.astype(str)), **IGNORING)
     assert ask(model, Rows(np.array([[7.0]]))) == [10]
 
 
 def test_one_tensor_of_text_does_not_say_which_values_are_numbers():
-    model = make_pipeline(FunctionTransformer(lambda table: table * 2), LinearRegression()).fit(GRID, PRICES)
+    model = ml.make_pipeline(ml.FunctionTransformer(lambda table: table * 2), ml.LinearRegression()).fit(GRID, PRICES)
     assert "in one BYTES tensor could be text or not" in ask(model, Rows(objects(["8", "1"]).reshape(1, 2)))
 
 
 @pytest.mark.parametrize("rows", [["bad"], [["bad"]], [{"review": "bad"}], Rows(objects(["bad"]).reshape(1, 1))])
 def test_a_text_model_gets_the_texts_and_never_the_columns_name(rows):
-    assert ask(make_pipeline(TfidfVectorizer(), LinearRegression()).fit(["review", "bad"], [0, 10]), rows) == [10]
+    assert ask(ml.make_pipeline(ml.TfidfVectorizer(), ml.LinearRegression()).fit(["review", "bad"], [0, 10]), rows) == [
+        10
+    ]
 
 
 def test_a_dict_vectorizer_gets_records():
-    model = make_pipeline(DictVectorizer(), LinearRegression()).fit([{"a": "x", "n": 0}, {"a": "x", "n": 1}], [0, 10])
+    model = ml.make_pipeline(ml.DictVectorizer(), ml.LinearRegression()).fit(
+        [{"a": "x", "n": 0}, {"a": "x", "n": 1}], [0, 10]
+    )
     assert ask(model, [{"n": 2, "a": "x"}]) == [20]
     assert "column 'n', row 0, holds '2', which is not a number" in ask(model, [{"n": "2", "a": "x"}])
 
 
 def test_a_model_trained_in_32_bits_gets_them():
-    model = KMeans(2, random_state=0).fit(np.array([[0], [1], [9]], np.float32))
+    model = ml.KMeans(2, random_state=0).fit(np.array([[0], [1], [9]], np.float32))
     assert ask(model, [[8.5]]) == model.predict(np.array([[8.5]], np.float32)).tolist()
 
 
 def test_a_transformer_answers_only_when_asked_to_transform():
-    scaler = StandardScaler().fit([[0], [2]])
+    scaler = ml.StandardScaler().fit([[0], [2]])
     assert "no predict method; ask for the output 'transform'" in ask(scaler, [[3]])
     served = estimator_model(scaler, None, 1)
     assert served.call(served.signature.read(Rows([[3]])), ("transform",))["transform"].tolist() == [[2]]
@@ -256,27 +248,29 @@ def test_an_ordered_category_that_lightgbm_cannot_tell_from_an_integer_column():
     assert "does not say what that means" in ask(booster("lightgbm", [1, 0], ordered=True, flag=flags), [[1, 0]])
 
 
-class OwnRidge(Ridge):
-    pass
-
-
 ROW_WISE = {
-    "a scaled linear model": (make_pipeline(StandardScaler(), PCA(), Ridge()), True),
-    "a function of each element": (make_pipeline(FunctionTransformer(np.log1p), Ridge()), True),
-    "a forest": (RandomForestClassifier(2), True),
-    "a function of one's own": (make_pipeline(FunctionTransformer(lambda rows: rows - rows.mean()), Ridge()), False),
-    "a function that scales by the batch": (make_pipeline(FunctionTransformer(scale), Ridge()), False),
-    "a step that iterates over the batch": (make_pipeline(NMF(1), Ridge()), False),
-    "a subclass": (OwnRidge(), False),
-    "a subclass deep within": (VotingRegressor([("a", BaggingRegressor(OwnRidge(), 1))]), False),
-    "random answers": (DummyClassifier(strategy="uniform"), False),
+    "a scaled linear model": (lambda: ml.make_pipeline(ml.StandardScaler(), ml.PCA(), ml.Ridge()), True),
+    "a function of each element": (lambda: ml.make_pipeline(ml.FunctionTransformer(np.log1p), ml.Ridge()), True),
+    "a forest": (lambda: ml.RandomForestClassifier(2), True),
+    "a function of one's own": (
+        lambda: ml.make_pipeline(ml.FunctionTransformer(lambda rows: rows - rows.mean()), ml.Ridge()),
+        False,
+    ),
+    "a function that scales by the batch": (
+        lambda: ml.make_pipeline(ml.FunctionTransformer(ml.scale), ml.Ridge()),
+        False,
+    ),
+    "a step that iterates over the batch": (lambda: ml.make_pipeline(ml.NMF(1), ml.Ridge()), False),
+    "a subclass": (lambda: ml.OwnRidge(), False),
+    "a subclass deep within": (lambda: ml.VotingRegressor([("a", ml.BaggingRegressor(ml.OwnRidge(), 1))]), False),
+    "random answers": (lambda: ml.DummyClassifier(strategy="uniform"), False),
 }
 
 
 @pytest.mark.parametrize(("model", "is_row_wise"), ROW_WISE.values(), ids=list(ROW_WISE))
 def test_requests_share_a_call_only_if_every_step_is_known_to_allow_it(model, is_row_wise):
-    assert estimator_model(model.fit(GRID, GRID["rooms"]), None, 1).is_row_wise == is_row_wise
+    assert estimator_model(model().fit(GRID, GRID["rooms"]), None, 1).is_row_wise == is_row_wise
 
 
 def test_probabilities_of_several_targets_are_not_split_by_row():
-    assert not estimator_model(RandomForestClassifier(2).fit(GRID, GRID > 4), None, 1).is_row_wise
+    assert not estimator_model(ml.RandomForestClassifier(2).fit(GRID, GRID > 4), None, 1).is_row_wise
