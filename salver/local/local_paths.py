@@ -1,10 +1,12 @@
 """Paths on the user's disk, which a file gives relative to itself and a pod needs in full."""
 
+import contextlib
 import copy
 import hashlib
 import itertools
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +22,7 @@ from serving.kube.objects import Manifest
 from serving.trained_model.api import TRAINED_MODEL
 
 _FILES_ANNOTATION = "local.salver.dev/files"
-_COMPONENTS = ("predictor", "transformer", "explainer")
+_COMPONENT = re.compile(r"spec\.(?:predictor|transformer|explainer|canary\[\d+\]\.predictor)")
 _MOST_FILES = 10_000
 _RELATIVE = re.compile(r"(?:file://)?((?:\.\.?|~)(?:/.*)?)", re.DOTALL)
 
@@ -37,7 +39,18 @@ def localize(document: Document, settings: Settings, python: Path | None) -> Doc
     for place, fields in mappings_in(obj):
         if path := _on_disk(document, f"{place}.workingDir", fields.get("workingDir")):
             fields["workingDir"] = str(path)
+        if place.endswith(".hostPath") and (path := _on_disk(document, f"{place}.path", fields.get("path"))):
+            fields["path"] = str(path)
     return replace(document, object=obj)
+
+
+def model_paths(document: Document) -> list[Path]:
+    """Of the models on this machine that it names."""
+    paths = []
+    for place, fields, name in _uris(document.object):
+        with contextlib.suppress(UserError):
+            paths.append(_on_disk(document, place, fields[name], absolute_too=True))
+    return list(filter(None, paths))
 
 
 def _localize_service(document: Document, service: Manifest, python: Path | None) -> None:
@@ -45,14 +58,14 @@ def _localize_service(document: Document, service: Manifest, python: Path | None
     for place, fields, name in _uris(service):
         if path := _on_disk(document, place, fields[name]):
             fields[name] = f"file://{path}"
-        if fields[name].startswith("file:///"):
-            models.setdefault(place.split(".")[1], []).append(Path(fields[name].removeprefix("file://")))
+        if fields[name].startswith("file:///") and (owner := _COMPONENT.match(place)):
+            models.setdefault(owner[0], []).append(Path(fields[name].removeprefix("file://")))
 
     for place, component in mappings_in(service):
-        if (name := place.removeprefix("spec.")) not in _COMPONENTS:
+        if not _COMPONENT.fullmatch(place):
             continue
         # A component's annotations reach its pod template, so a model that was saved again rolls over.
-        added = {_FILES_ANNOTATION: _fingerprint(models[name])} if name in models else {}
+        added = {_FILES_ANNOTATION: _fingerprint(models[place])} if place in models else {}
         added |= {PYTHON_ANNOTATION: str(python)} if python else {}
         if added and isinstance(annotations := component.get("annotations") or {}, dict):
             component["annotations"] = added | annotations
@@ -80,15 +93,23 @@ def _on_disk(document: Document, place: str, value: object, *, absolute_too: boo
         return None
     if not os.path.exists(path):  # noqa: PTH110 - Path's raises for a name that is too long
         raise UserError(f"{document.position(place)}: {place}: there is no file or folder {os.path.normpath(path)}")
-    return path.resolve()
+    # A linked file keeps its own name, since a model's format goes by its suffix.
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
 def _fingerprint(paths: Iterable[Path]) -> str:
     """Of the names, sizes and times of the files, which is quick for a model of any size."""
     digest = hashlib.sha256()
     for path in paths:
-        below = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-        for file in sorted([path, *itertools.islice(below, _MOST_FILES)]):
-            if os.path.isfile(file):  # noqa: PTH113 - Path's raises in a folder that may not be read
-                digest.update(repr((file, file.stat().st_size, file.stat().st_mtime_ns)).encode())
+        for file in sorted([path, *itertools.islice(_files_below(path), _MOST_FILES)]):
+            with contextlib.suppress(OSError):  # It may be being saved.
+                if stat.S_ISREG((found := file.stat()).st_mode):
+                    digest.update(repr((file, found.st_size, found.st_mtime_ns)).encode())
     return digest.hexdigest()[:12]
+
+
+def _files_below(path: Path) -> Iterator[Path]:
+    """Not those that running a model's code, or git, leaves beside it."""
+    for folder, folders, names in os.walk(path):
+        folders[:] = sorted(name for name in folders if name != "__pycache__" and not name.startswith("."))
+        yield from (Path(folder, name) for name in names if not name.endswith(".log"))

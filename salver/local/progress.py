@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from graph.grants import KEY_NOT_GRANTED
 from graph.steps import STEPS_READY
-from salver.local.resources import pod_label
+from salver.local.resources import runs_in
+from salver.local.restarts import current_pods
 from serving.api.access import access_mode
 from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE, is_stopped
 from serving.api.status import ModelStatus, ServingObject
 from serving.diagnosis.deployments import is_complete
-from serving.diagnosis.pods import FATAL, diagnose_pod, is_live, setup_failure
+from serving.diagnosis.pods import CRASHED, FATAL, diagnose_pod, setup_failure
 from serving.integrations.access import KEYS_ENFORCED, NOT_ENFORCED_YET
-from serving.kube.objects import annotations_of, is_controlled_by, is_ready, key_of, labels_of, true_condition
+from serving.kube.objects import annotations_of, is_controlled_by, is_ready, labels_of, true_condition
 from serving.kube.shapes import Deployment, Pod
 from serving.scale_to_zero.records import ACTIVATOR_PODS
 from serving.trained_model.api import TRAINED_MODEL
@@ -48,6 +49,9 @@ class Progress(NamedTuple):
     """Those that are starting."""
 
 
+_REPLACING = Progress(State.WORKING, "Waiting for the old pods to stop.")
+
+
 def progress_of(resource: ServingObject, deployments: Sequence[Deployment], pods: Sequence[Pod]) -> Progress:
     """Pods are looked at too, because just after a start every status still describes the cluster's last run."""
     status = resource.get("status") or {}
@@ -57,25 +61,30 @@ def progress_of(resource: ServingObject, deployments: Sequence[Deployment], pods
     if is_stopped(annotations_of(resource)):
         return Progress(State.DONE if true_condition(resource, "Stopped") else State.WORKING, "Stopped.")
 
-    label, namespace = pod_label(resource), key_of(resource).namespace
-    pods = [
-        pod for pod in pods if key_of(pod).namespace == namespace and label in labels_of(pod).items() and is_live(pod)
-    ]
+    all_pods = [pod for pod in pods if runs_in(resource, pod)]
+    pods = current_pods(all_pods, deployments)
+    # A pod that is being replaced answers until the node has taken it out of the gateway, and marked it so.
+    old_pods_answer = sum(map(is_ready, all_pods)) > sum(map(is_ready, pods))
     if TRAINED_MODEL.describes(resource):
-        return _model_progress(resource, ready, pods)
+        progress = _model_progress(resource, ready, pods)
+        return _REPLACING if progress.state == State.DONE and old_pods_answer else progress
 
     if lack := _lack_of_keys(resource):
         return Progress(State.FAILED, lack.message or lack.reason, may_be_cured=True)
     model = status.get("modelStatus", ModelStatus(transitionStatus=""))
     message = ready.message or ready.reason
     if ready.reason in _FATAL or model.get("transitionStatus") in ("BlockedByFailedLoad", "InvalidSpec"):
+        has_crashed = ready.reason in FATAL or model.get("lastFailureInfo", {}).get("reason") == CRASHED
+        if has_crashed and not any(diagnose_pod(pod).fatal for pod in pods if not is_ready(pod)):
+            # A restart is no new generation, so the status may still tell of the pods before it.
+            return _pods_progress(pods, "Waiting for new pods.")
         return Progress(State.FAILED, message or model.get("lastFailureInfo", {}).get("message", ""))
     own = [each for each in deployments if is_controlled_by(each, resource)]
     current = model.get("transitionStatus") == "UpToDate" or not INFERENCE_SERVICE.describes(resource)
     # A new annotation is no new generation, so Ready may be from before the keys.
     enforced = access_mode(resource) != "keys" or true_condition(resource, KEYS_ENFORCED)
     if is_ready(resource) and current and enforced and all(_rolled_out(deployment, pods) for deployment in own):
-        return Progress(State.DONE)
+        return _REPLACING if old_pods_answer else Progress(State.DONE)
     return _pods_progress(pods, message)
 
 

@@ -8,7 +8,8 @@ from serving.api.labels import SERVICE_LABEL
 from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden, NotFound
-from serving.kube.objects import AnyKind, AnyObject, Key, Kind, key_of
+from serving.kube.objects import AnyKind, AnyObject, Key, Kind, controller_of, key_of, labels_of
+from serving.kube.shapes import Pod
 from serving.trained_model.api import TRAINED_MODEL
 
 KINDS: list[Kind[ServingObject]] = [kind for kind, each in RESOURCES.items() if "status" in each.type.model_fields]
@@ -31,6 +32,17 @@ def host_of(resource: ServingObject) -> Key:
 def pod_label(resource: ServingObject) -> tuple[str, str]:
     label = SERVICE_LABEL if TRAINED_MODEL.describes(resource) else parent_kind_of(resource).label
     return label, host_of(resource).name
+
+
+def runs_in(resource: ServingObject, pod: Pod) -> bool:
+    return key_of(pod).namespace == key_of(resource).namespace and pod_label(resource) in labels_of(pod).items()
+
+
+def deployment_of(pod: Pod) -> Key | None:
+    """A ReplicaSet has its Deployment's name and a hash."""
+    if (owner := controller_of(pod)) and owner["kind"] == "ReplicaSet":
+        return Key(key_of(pod).namespace, owner["name"].rpartition("-")[0])
+    return None
 
 
 async def list_all(client: Client, namespace: str | None = None) -> list[ServingObject]:

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Literal
 
 from configmap.quantity import parse_quantity
+from salver.local.node.code_files import drop_stale_bytecode
 from salver.local.node.errors import CannotPull, CannotStart
 from salver.local.node.images import Image, image_of
+from salver.local.node.inputs import Inputs, record_inputs, source_digests
 from salver.local.node.launch import Launch, Sandbox, prepare_launch
 from salver.local.node.logs import Log
 from salver.local.node.probes import Prober
@@ -109,7 +111,9 @@ class Container:
             try:
                 image = image_of(self.spec)
                 python = await self._pod.pull(self.spec, image)
-                return prepare_launch(self.spec, self._pod.manifest(), image, python, self._pod.sandbox)
+                launch = prepare_launch(self.spec, self._pod.manifest(), image, python, self._pod.sandbox)
+                await self._record_inputs(launch)
+                return launch
             except (CannotStart, OSError) as error:
                 state = {"waiting": {"reason": getattr(error, "reason", CannotStart.reason), "message": str(error)}}
                 if state != self.state:
@@ -117,6 +121,14 @@ class Container:
                     self._pod.record("Warning", "Failed", str(error))
                 await asyncio.sleep(doubling(attempts, 5, 300) if isinstance(error, CannotPull) else 0.5)
                 attempts += 1
+
+    async def _record_inputs(self, launch: Launch) -> None:
+        """Before the process starts, so that an edit in between is one too many and never one too few."""
+        sandbox = self._pod.sandbox
+        digests = source_digests(self.spec, self._pod.manifest(), sandbox.lookup)
+        files = await asyncio.to_thread(launch.code.digests)
+        await asyncio.to_thread(drop_stale_bytecode, files)
+        record_inputs(sandbox.folder, self.name, Inputs(launch.code, files | digests))
 
     async def _run_once(self, launch: Launch) -> Manifest:
         """Returns the `terminated` state."""

@@ -34,6 +34,8 @@ class Image:
     has_python: bool = True
     imports_salver: bool = False
     """Its entry point is Salver's code, though its requirements are not Salver's."""
+    follows_its_files: bool = False
+    """It reads its mounted ConfigMaps and Secrets again when they change, so an edit needs no restart."""
 
 
 def _salver(role: str, *defaults: str) -> tuple[str, ...]:
@@ -64,8 +66,10 @@ _MLSERVER_FOR_MLFLOW = replace(
 )
 
 _INITIALIZER = Image(Requirements(extras=("storage",)), _salver("storage-initializer"))
-_AGENT = Image(Requirements(extras=("agent",)), _salver("agent", "--port=9081", "--component-port=8080"))
-_ROUTER = Image(Requirements(), _salver("router", "--port=8080"))
+_AGENT = Image(
+    Requirements(extras=("agent",)), _salver("agent", "--port=9081", "--component-port=8080"), follows_its_files=True
+)
+_ROUTER = Image(Requirements(), _salver("router", "--port=8080"), follows_its_files=True)
 
 # PyPI's PyTorch for Linux brings gigabytes of CUDA with it, and conda-forge has one without.
 _TRANSFORMERS = (

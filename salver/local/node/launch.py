@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from salver.local.cache import models_folder
+from salver.local.node.code_files import Code, find_code
 from salver.local.node.images import Image
 from salver.local.node.remap import Remap
 from salver.local.node.sources import Lookup
@@ -60,6 +61,7 @@ class Launch:
     remap: Remap
     termination_log: Path
     image: Image
+    code: Code
 
     async def spawn(self, command: Sequence[str], output: int) -> Process:
         """The program is found on the container's PATH, not on the node's."""
@@ -81,7 +83,7 @@ def prepare_launch(container: Manifest, pod: Pod, image: Image, python: Path, sa
     # What came from a Secret or ConfigMap is data. Only its Service names need to change.
     literal = {*image.env, *(variable["name"] for variable in container.get("env", ()) if "value" in variable)}
     as_data = Remap({}, {}, sandbox.resolve)
-    env = {name: (remap if name in literal else as_data).value(value, name) for name, value in variables.items()}
+    declared = {name: (remap if name in literal else as_data).value(value, name) for name, value in variables.items()}
 
     first_port = next((port["containerPort"] for port in container.get("ports", ())), 8080)
     own = {
@@ -91,7 +93,7 @@ def prepare_launch(container: Manifest, pod: Pod, image: Image, python: Path, sa
         "KUBERNETES_SERVICE_HOST": LOOPBACK,
         "KUBERNETES_SERVICE_PORT": str(sandbox.api_port),
     }
-    env = _machine(python, scratch) | own | env
+    env = _machine(python, scratch) | own | declared
     env |= {BIND_ADDRESS: LOOPBACK, "SALVER_TERMINATION_LOG": str(termination_log)}
     if container.get("command") or not image.requirements.is_salver:
         env["SALVER_LOCAL_PORTS"] = " ".join(f"{port}={real}" for port, real in sandbox.ports.items())
@@ -109,10 +111,12 @@ def prepare_launch(container: Manifest, pod: Pod, image: Image, python: Path, sa
         if word.startswith(_SIBLINGS):
             sandbox.list_endpoints(word.removeprefix(_SIBLINGS), listing := scratch / "siblings")
             command[index] = f"{_SIBLINGS}{listing}"
+    cwd = Path(remap.paths(container.get("workingDir") or str(scratch)))
+    own_command = command if container.get("command") else ()
+    code = find_code(own_command, declared, cwd, mounts.values(), pods=sandbox.folder.parent)
     if command[0] == "python":
         command[0] = str(python)
-    cwd = Path(remap.paths(container.get("workingDir") or str(scratch)))
-    return Launch(command, env, cwd, remap, termination_log, image)
+    return Launch(command, env, cwd, remap, termination_log, image, code)
 
 
 def progress_files(pod_folder: Path) -> Iterator[Path]:

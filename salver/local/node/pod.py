@@ -186,6 +186,8 @@ class PodWorker:
             # The gateway goes first, so that a pod which is Ready can be reached.
             ready = is_ready({"status": status})
             await self._node.gateway.set_serving(self._uid, self._sandbox.ports if ready else None)
+            if self._terminating.is_set() and not self._node.is_stopping():
+                await self._node.gateway.wait_loaded()  # And one which is not Ready gets no more requests.
             if status == sent:
                 continue
             try:

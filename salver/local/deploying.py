@@ -1,0 +1,66 @@
+"""Bringing a running cluster up to date with the user's files and disk."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from salver.files.documents import Document
+from salver.local.applying import apply_all
+from salver.local.home import Home
+from salver.local.resources import list_all
+from salver.local.restarts import current_pods, find_restarts, restart
+from salver.local.scope import RUNTIMES, Scope, runtime_of
+from serving.api.status import ServingObject
+from serving.kube.client import Client
+from serving.kube.kinds import DEPLOYMENT, POD
+from serving.kube.objects import Manifest, Reference, is_controlled_by, key_of
+from serving.kube.shapes import Deployment
+
+_RUNTIME_SECONDS = 3
+
+
+async def deploy(
+    client: Client, home: Home, documents: Sequence[Document], namespace: str, show: Callable[[str], object]
+) -> list[ServingObject]:
+    """Apply, and restart what was edited. Returns what to wait for: the files' resources, and any they affect."""
+    scope = Scope.of([document.object for document in documents], namespace)
+    runtimes = await _runtimes(client, scope)
+    earlier = await client.list(DEPLOYMENT) if runtimes else []
+    applied = await apply_all(client, documents, namespace)
+
+    resources = await list_all(client)
+    edited = {
+        reference
+        for reference, spec in (await _runtimes(client, scope)).items()
+        if runtimes.get(reference, spec) != spec
+    }
+    await _until_rendered(client, [each for each in resources if runtime_of(each) in edited], earlier)
+
+    pods = current_pods(await client.list(POD), await client.list(DEPLOYMENT))
+    for each in await find_restarts(client, home, scope.pods(resources, pods)):
+        show(f"Restarting {each}")
+        await restart(client, each.deployment)
+
+    # An object with `generateName` is known only by its uid.
+    uids = {obj["metadata"]["uid"] for obj in (*applied, *scope.resources(resources, pods))}
+    return [resource for resource in resources if resource["metadata"]["uid"] in uids]
+
+
+async def _runtimes(client: Client, scope: Scope) -> dict[Reference, Manifest]:
+    """The stored spec of each of the files' runtimes that exists."""
+    stored = {(kind, key): await client.get(kind, key) for kind, key in scope.objects if kind in RUNTIMES}
+    return {reference: runtime["spec"] for reference, runtime in stored.items() if runtime}
+
+
+async def _until_rendered(client: Client, services: Sequence[ServingObject], earlier: Sequence[Deployment]) -> None:
+    """No status says whether the manager has seen an edited runtime, and the edit may change no Deployment."""
+    versions = {(key_of(each), each["metadata"]["generation"]) for each in earlier}
+    deadline = time.monotonic() + _RUNTIME_SECONDS
+    while services and time.monotonic() < deadline:
+        await asyncio.sleep(0.1)
+        changed = [
+            each
+            for each in await client.list(DEPLOYMENT)
+            if (key_of(each), each["metadata"]["generation"]) not in versions
+        ]
+        services = [service for service in services if not any(is_controlled_by(each, service) for each in changed)]
