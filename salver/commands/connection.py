@@ -3,8 +3,10 @@
 import asyncio
 import functools
 import os
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -15,9 +17,12 @@ from salver.local.home import Home
 from salver.local.lifecycle import wait_until_running
 from serving.kube.client import FIELD_MANAGER, Client
 from serving.kube.errors import KubeError
+from serving.text import decode_text
 
 Result = TypeVar("Result")
 Work = Callable[[Client], Awaitable[Result]]
+
+_CURRENT_CONTEXT = re.compile(r"""current-context["']?[ \t]*:[ \t]*["']?(?!null\b)\w""")
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,11 @@ class Connection:
         return Connection(str(home.kubeconfig))
 
     def run(self, work: Work[Result], *, field_manager: str = FIELD_MANAGER) -> Result:
+        """On the configured cluster, or if there is none, on the running local one."""
+        chosen = self if _has_default_cluster() else self.or_local()
+
         async def connected() -> Result:
-            async with await Client.connect(self.kubeconfig, self.context, field_manager=field_manager) as client:
+            async with await Client.connect(chosen.kubeconfig, chosen.context, field_manager=field_manager) as client:
                 return await work(client)
 
         try:
@@ -43,10 +51,23 @@ class Connection:
             raise UserError(str(error)) from error
 
 
+def _has_default_cluster() -> bool:
+    """Whether this is a pod, or ~/.kube/config has a current context. Deleting a kind cluster leaves it with none."""
+    if os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return True
+    try:
+        text = decode_text(Path("~/.kube/config").expanduser().read_bytes(), "replace")
+    except (FileNotFoundError, RuntimeError):
+        return False
+    except OSError:
+        return True  # Connecting says what is wrong with it.
+    return bool(_CURRENT_CONTEXT.search(text))
+
+
 def cluster_options(command: Command) -> Command:
     """Adds the parameter `connection`."""
 
-    @click.option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, or else ~/.kube/config.")
+    @click.option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, or the local cluster.")
     @click.option("--context", metavar="NAME", help="Default: the kubeconfig's current context.")
     @functools.wraps(command)
     def with_connection(kubeconfig: str | None, context: str | None, **others: Any) -> None:
