@@ -45,6 +45,7 @@ def salver() -> None:
 
     \b
     Example:
+      salver up churn.joblib
       salver up examples/iris.yaml
 
     \b

@@ -10,7 +10,7 @@ class Subcommand(NamedTuple):
 
 # For people. Each module has a click command named `command`.
 LOCAL = {
-    "up": Subcommand("salver.commands.up", "Start the local cluster, apply files and wait until they are Ready."),
+    "up": Subcommand("salver.commands.up", "Serve a model, or apply manifests, on the local cluster."),
     "down": Subcommand("salver.commands.down", "Stop the local cluster."),
     "status": Subcommand("salver.commands.status", "Show the local cluster and what runs on it."),
     "predict": Subcommand("salver.commands.predict", "Send a request to a service, model or graph."),
@@ -19,6 +19,7 @@ LOCAL = {
     "kubectl": Subcommand("salver.commands.kubectl", "Run kubectl against the local cluster."),
 }
 OFFLINE = {
+    "init": Subcommand("salver.commands.init", "Print the YAML that serves a model's file, folder or URI."),
     "validate": Subcommand("salver.commands.validate", "Check manifests as the API server and the webhooks would."),
     "render": Subcommand("salver.commands.render", "Print the objects and pods that manifests become."),
 }

@@ -14,13 +14,13 @@ from salver.errors import UserError
 from salver.local.endpoint import Endpoint, locate, reference_to, request_path
 from salver.local.home import Home
 from salver.local.resources import find, title_of
+from salver.local.sample_request import sample_request
 from salver.sent_key import KEY_VARIABLE, authorization, key_from_environment, key_from_file
 from salver.wording import printable
 from serving.api.conditions import Condition
 from serving.api.own_annotations import SAMPLE_REQUEST
 from serving.api.status import ServingObject
 from serving.kube.client import Client
-from serving.kube.objects import annotations_of
 from serving.text import decode_text
 
 
@@ -39,7 +39,7 @@ def command(
     """Send a request through the gateway and print the answer as it arrives. Exits with 1 if that is an error.
 
     NAME is an InferenceService, TrainedModel or InferenceGraph; write isvc/NAME, tm/NAME or ig/NAME if it could be
-    several. Without --data, its salver.dev/sample-request annotation is sent.
+    several. Without --data, it sends the request that `salver up` prints.
 
     \b
     Example:
@@ -47,14 +47,19 @@ def command(
     """
     home = Home.current()
 
-    async def look_up(client: Client) -> tuple[ServingObject, Endpoint | None]:
+    async def look_up(client: Client) -> tuple[ServingObject, Endpoint, str | None]:
         resource = await find(client, namespace or client.namespace, name)
-        return resource, await locate(client, resource, home)
+        if (endpoint := await locate(client, resource, home)) is None:
+            raise UserError(f"{title_of(resource)} has no route.{_unready(resource)}")
+        return resource, endpoint, await sample_request(client, resource, endpoint) if data is None else None
 
-    resource, endpoint = run_locally(home, look_up)
-    if endpoint is None:
-        raise UserError(f"{title_of(resource)} has no route.{_unready(resource)}")
-    body = _body(data, resource)
+    resource, endpoint, sample = run_locally(home, look_up)
+    if data is not None:
+        body = _body(data)
+    elif sample:
+        body = sample.encode()
+    else:
+        raise click.UsageError(f"give the request with --data; {title_of(resource)} has no {SAMPLE_REQUEST}.")
     url = f"{endpoint.url}/{(path or request_path(resource, body)).removeprefix('/')}"
     key = _key(key_file, endpoint)
     try:
@@ -93,11 +98,7 @@ def _advice(answer: httpx.Response, resource: ServingObject, endpoint: Endpoint)
     return ""
 
 
-def _body(data: str | None, resource: ServingObject) -> bytes:
-    if data is None:
-        if not (sample := annotations_of(resource).get(SAMPLE_REQUEST)):
-            raise click.UsageError(f"give the request with --data; {title_of(resource)} has no {SAMPLE_REQUEST}.")
-        return sample.encode()
+def _body(data: str) -> bytes:
     if data not in ("-", "@-") and not data.startswith("@"):
         return os.fsencode(data)
     try:

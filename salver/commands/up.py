@@ -1,4 +1,4 @@
-"""`salver up`: from YAML to a model that answers, on this machine."""
+"""`salver up`: from a model's file, or from YAML, to a model that answers, on this machine."""
 
 import re
 import shlex
@@ -15,9 +15,12 @@ import click
 
 from configmap.quantity import parse_quantity
 from salver.commands.connection import run_locally
-from salver.commands.options import file_options, namespace_option, read_files
+from salver.commands.model_options import model_options
+from salver.commands.options import file_options, namespace_option
 from salver.errors import UserError
 from salver.files.documents import Document
+from salver.from_model.arguments import Choices, read_arguments
+from salver.from_model.replacing import refuse_to_drop_settings
 from salver.local import lifecycle
 from salver.local.applying import apply_all
 from salver.local.binaries import CLUSTER
@@ -29,6 +32,7 @@ from salver.local.node.capacity import set_capacity
 from salver.local.node.environments import interpreter_in
 from salver.local.node.errors import CannotPull
 from salver.local.resources import KINDS, list_all, title_of
+from salver.local.sample_request import sample_request
 from salver.local.waiting import NotReady, wait_until_ready
 from serving.api.inference_service import is_stopped
 from serving.api.status import ServingObject
@@ -63,6 +67,7 @@ def _python(_context: click.Context, _parameter: click.Parameter, path: str | No
 @click.command()
 @partial(file_options, required=False)
 @namespace_option("default")
+@model_options
 @click.option("-y", "--yes", is_flag=True, help="Run the commands in the files without asking.")
 @click.option("--port", type=click.IntRange(1, 65535), help="The gateway's. Default: as last time, or 8080, if free.")
 @click.option("--python", metavar="PATH", callback=_python, help="Load these models in your own Python environment.")
@@ -72,23 +77,27 @@ def command(
     files: Sequence[str],
     recursive: bool,
     namespace: str | None,
+    choices: Choices,
     yes: bool,
     port: int | None,
     python: Path | None,
     capacity: dict[str, str],
     timeout: float,
 ) -> None:
-    """Start the local cluster if need be, apply the files, and wait until their models answer.
+    """Start the local cluster if need be, serve the models or apply the manifests, and wait until they answer.
 
-    A FILE is YAML or JSON, a folder of such files, or - for standard input. With none, it waits for everything that
-    the cluster already has. The cluster keeps running until `salver down`.
+    A FILE is a model's file or folder, or a storage URI. Or it is YAML or JSON, a folder of such files, or - for
+    standard input. With none, it waits for everything that the cluster already has. The cluster keeps running until
+    `salver down`.
 
     \b
     Example:
+      salver up churn.joblib
       salver up examples/iris.yaml
     """
     home = Home.current()
-    documents = read_files(map(_or_packaged, files), recursive=recursive)
+    arguments = read_arguments(list(map(_or_packaged, files)), choices, recursive=recursive)
+    documents = arguments.documents
     if not yes:
         _confirm([line for document in documents for line in commands_in(document)])
 
@@ -98,6 +107,8 @@ def command(
 
     async def deploy(client: Client, show: Callable[[str], None]) -> list[str]:
         await set_capacity(client, capacity)
+        if choices.name is None:
+            await refuse_to_drop_settings(client, arguments.models, namespace or client.namespace)
         applied = await apply_all(client, localized(), namespace or client.namespace)
         resources = [cast(ServingObject, obj) for obj in applied if any(kind.describes(obj) for kind in KINDS)]
         try:
@@ -131,7 +142,7 @@ def command(
 def _or_packaged(name: str) -> str:
     """Outside a checkout, `examples/iris.yaml` is the copy that came in the wheel."""
     packaged = _PACKAGED_EXAMPLES / name.removeprefix("examples/")
-    return str(packaged) if name.startswith("examples/") and not Path(name).exists() and packaged.is_file() else name
+    return str(packaged) if name.startswith("examples/") and not Path(name).exists() and packaged.exists() else name
 
 
 def _confirm(commands: Sequence[str]) -> None:
@@ -197,7 +208,8 @@ async def _describe(client: Client, home: Home, resource: ServingObject) -> str:
     if (endpoint := await locate(client, resource, home)) is None:
         return f"{title_of(resource)} is Ready. It has no route through the gateway.\n"
     host = f" (Host: {endpoint.host})" if endpoint.host else ""
-    return f"{title_of(resource)} is Ready at {endpoint.url}{host}\n\n  {curl_line(resource, endpoint)}\n"
+    curl = curl_line(resource, endpoint, await sample_request(client, resource, endpoint), home.run)
+    return f"{title_of(resource)} is Ready at {endpoint.url}{host}\n\n  {curl}\n"
 
 
 async def _diagnose(client: Client, home: Home, error: NotReady) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -14,7 +15,6 @@ from serving.api.access import access_mode
 from serving.api.endpoints import declared_protocol, model_name, predict_path
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.api.language_models import OPENAI, PROTOCOL
-from serving.api.own_annotations import SAMPLE_REQUEST
 from serving.api.status import ServingObject
 from serving.integrations.virtual_services import VIRTUAL_SERVICE
 from serving.kube.client import Client
@@ -23,6 +23,7 @@ from serving.trained_model.api import TRAINED_MODEL
 
 KEY_HEADER = f"Authorization: Bearer ${KEY_VARIABLE}"
 
+_LONGEST_PASTED = 2000
 _OPENAI_FORMATS = ("huggingface", "gguf", "vLLM")
 
 
@@ -110,15 +111,19 @@ def request_path(resource: ServingObject, body: bytes) -> str:
         case {"instances": _}:
             v2 = False
         case _:
-            v2 = _declares_v2(resource)
-    return predict_path("v2" if v2 else "v1", _model_name(resource))
+            v2 = declares_v2(resource)
+    return predict_path("v2" if v2 else "v1", name_in_requests(resource))
 
 
-def curl_line(resource: ServingObject, endpoint: Endpoint) -> str:
-    """A prediction if the resource has a sample request. Otherwise a request for its health, which needs no data."""
+def curl_line(resource: ServingObject, endpoint: Endpoint, sample: str | None, folder: Path) -> str:
+    """A prediction, or without a sample, a request for the resource's health. A long sample is saved in `folder`."""
     words = ["-H", f"Host: {endpoint.host}"] if endpoint.host else []
-    if sample := annotations_of(resource).get(SAMPLE_REQUEST, "").strip():
+    if sample:
         url = endpoint.url + request_path(resource, sample.encode())
+        if len(sample) > _LONGEST_PASTED:
+            file = folder / f"request-{resource['metadata']['uid'][:8]}.json"
+            file.write_bytes(sample.encode())
+            sample = f"@{file}"
         words += [url, "-H", "Content-Type: application/json", "-d", sample]
     elif _speaks_only_openai(resource):
         words += [f"{endpoint.url}{_openai_base(resource)}/models"]
@@ -128,13 +133,13 @@ def curl_line(resource: ServingObject, endpoint: Endpoint) -> str:
         # It may hold TrainedModels, and then no model has the service's name.
         words += ["-i", f"{endpoint.url}/v2/health/live"]
     else:
-        name = _model_name(resource)
-        words += [endpoint.url + (f"/v2/models/{name}/ready" if _declares_v2(resource) else f"/v1/models/{name}")]
+        name = name_in_requests(resource)
+        words += [endpoint.url + (f"/v2/models/{name}/ready" if declares_v2(resource) else f"/v1/models/{name}")]
     # In double quotes, for the shell to put the key in.
     return "curl " + (f'-H "{KEY_HEADER}" ' if endpoint.needs_key else "") + shlex.join(words)
 
 
-def _declares_v2(resource: ServingObject) -> bool:
+def declares_v2(resource: ServingObject) -> bool:
     if INFERENCE_SERVICE.describes(resource):
         return declared_protocol(InferenceService.parse(resource).spec.predictor) == "v2"
     return bool(urlsplit(resource.get("status", {}).get("url", "")).path.endswith("/infer"))
@@ -162,6 +167,6 @@ def _openai_base(resource: ServingObject) -> str:
     return "/openai/v1" if _format(resource) == "huggingface" else "/v1"
 
 
-def _model_name(resource: ServingObject) -> str:
+def name_in_requests(resource: ServingObject) -> str:
     is_service = INFERENCE_SERVICE.describes(resource)
     return model_name(InferenceService.parse(resource)) if is_service else key_of(resource).name
