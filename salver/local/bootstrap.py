@@ -42,7 +42,7 @@ async def until_answered(request: Callable[[], Awaitable[object]]) -> None:
         await asyncio.sleep(0.03)
 
 
-async def install_api(client: Client, webhook_url: str, ca_bundle: str) -> None:
+async def install_api(client: Client, webhook_url: str, ca_bundle: str, gateway_port: int) -> None:
     """All that the manager needs before it starts."""
     await _ensure(client, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
     webhooks = manifests.webhooks()
@@ -53,9 +53,9 @@ async def install_api(client: Client, webhook_url: str, ca_bundle: str) -> None:
         }
     await asyncio.gather(
         *(_install_crd(client, crd) for crd in (*manifests.crds(), *istio_crds())),
-        *(_ensure(client, obj) for obj in (*webhooks, _config_map())),
+        *(_ensure(client, obj) for obj in (*webhooks, _config_map(gateway_port))),
     )
-    await _renew_queries(client)
+    await _renew_settings(client, gateway_port)
     await _ensure(client, manifests.load("components/istio-gateway/gateway.yaml")[0])
 
 
@@ -84,12 +84,13 @@ def _activators(kubeconfig: Path) -> Manifest:
     return deployment
 
 
-def _config_map() -> Manifest:
+def _config_map(gateway_port: int) -> Manifest:
     config_map = manifests.config_map()
     changes = {
         "salver": {
             "routing": "istio",
             "istioGateway": str(GATEWAY_KEY),
+            "gatewayPort": gateway_port,
             "scaleToZero": True,
             "rollout": ROLLOUT_QUERIES,
         },
@@ -101,12 +102,20 @@ def _config_map() -> Manifest:
     return config_map
 
 
-async def _renew_queries(client: Client) -> None:
+async def _renew_settings(client: Client, gateway_port: int) -> None:
     """Whoever added `prometheusUrl` has an edited ConfigMap, which `_ensure` leaves as it is."""
     key = key_of(manifests.config_map())
     stored = await client.get(kinds.CONFIG_MAP, key)
-    if stored and (renewed := with_current_queries(data_of(stored).get("salver", ""))):
+    before = data_of(stored).get("salver", "") if stored else ""
+    if (renewed := with_gateway_port(with_current_queries(before) or before, gateway_port)) != before:
         await client.patch(kinds.CONFIG_MAP, key, {"data": {"salver": renewed}})
+
+
+def with_gateway_port(salver_key: str, port: int) -> str:
+    with contextlib.suppress(ValueError, AttributeError):  # The manager says what is wrong with it.
+        if (settings := json.loads(salver_key)).get("gatewayPort") != port:
+            return json.dumps(settings | {"gatewayPort": port}, indent=2)
+    return salver_key
 
 
 def with_current_queries(salver_key: str) -> str | None:

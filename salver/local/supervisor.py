@@ -89,7 +89,8 @@ class Supervisor:
         self._step("Installing Salver")
         self._launch_controller(Component("kube-scheduler", plane.scheduler()), client)
         webhook_port, health_port = free_port(), free_port()
-        await bootstrap.install_api(client, f"https://{LOOPBACK}:{webhook_port}", plane.ca_bundle)
+        webhook_url = f"https://{LOOPBACK}:{webhook_port}"
+        await bootstrap.install_api(client, webhook_url, plane.ca_bundle, self._settings.gateway_port)
         # Not before the CRDs, or the garbage collector would overlook their objects for its first half minute.
         self._launch_controller(Component("kube-controller-manager", plane.controller_manager()), client)
         self._launch(self._manager(webhook_port, health_port))
