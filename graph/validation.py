@@ -13,7 +13,7 @@ from graph.options import STEP_MODEL, STEP_RETRIES, STEP_TIMEOUT, RouterOptions
 from graph.paths import node_path, steps_of
 from graph.router.limits import MAX_DEPTH
 from graph.topology import extent, find_cycle, reachable
-from serving.api.access import AccessSettings
+from serving.api.access import AccessSettings, scales_on_requests
 from serving.api.capacity import CapacitySettings
 from serving.api.inference_service import MODE_ANNOTATION
 from serving.api.language_models import OPENAI, PROTOCOL
@@ -21,6 +21,8 @@ from serving.api.own_annotations import SAMPLE_REQUEST, annotation_problems
 from serving.api.predictor import NAME_PATTERN
 from serving.api.problems import Problem, annotation_path, errors_in, nearest
 from serving.api.validation.access import check_load_scaling
+from serving.api.validation.amounts import check_resources
+from serving.api.validation.ranges import check_range
 from serving.scale_to_zero.annotations import SleepSettings
 
 MAX_NODES = 500
@@ -71,6 +73,7 @@ def _problems(graph: InferenceGraph) -> Iterator[Problem]:
     yield from _option_problems(graph)
     mode = graph.recorded_mode or graph.requested_mode
     yield from check_load_scaling(graph.annotations, "metadata", mode, graph.spec, "spec")
+    yield from _number_problems(graph)
     nodes = graph.spec.nodes
     if ROOT not in nodes:
         yield Problem("spec.nodes", f"there is no node named {ROOT}", "give that name to the node that requests enter")
@@ -87,6 +90,20 @@ def _problems(graph: InferenceGraph) -> Iterator[Problem]:
         yield from _node_problems(name, nodes[name], goes_by_name=graph.is_openai and name == ROOT)
     if graph.is_openai:
         yield from openai_problems(graph.spec)
+
+
+def _number_problems(graph: InferenceGraph) -> Iterator[Problem]:
+    spec = graph.spec
+    counts = {"timeout": spec.timeout, "minReplicas": spec.min_replicas, "maxReplicas": spec.max_replicas}
+    yield from check_range("spec", counts, 0)
+    if 0 < spec.max_replicas < (spec.min_replicas or 0):
+        cause = f"{spec.max_replicas} is below minReplicas, which is {spec.min_replicas}"
+        yield Problem("spec.maxReplicas", cause, "raise it, or lower minReplicas", warning=True)
+    if not scales_on_requests(graph.annotations, spec.scale_metric):
+        yield from check_range("spec", {"scaleTarget": spec.scale_target}, 1)
+    if spec.router_timeouts:
+        yield from check_range("spec.routerTimeouts", spec.router_timeouts.to_json(), 0)
+    yield from check_resources({"resources": spec.resources}, "spec")
 
 
 def _unknown_nodes(spec: InferenceGraphSpec) -> Iterator[Problem]:

@@ -11,10 +11,10 @@ from salver.commands.output import echo_findings, echo_json
 from salver.files.documents import Document, Reader, parse_documents
 from salver.files.sources import expand
 from salver.preview.admission import known_kind, misnamed_kind
+from salver.preview.checks import check_together
 from salver.preview.findings import Finding
 from salver.preview.legacy import legacy_blocks, rewrite
 from salver.preview.offline import apply_offline
-from salver.preview.references import check_references
 from salver.wording import counted
 from serving.yaml.position import FileError, Position
 
@@ -37,8 +37,9 @@ def command(
 ) -> None:
     """Check manifests as the API server and the webhooks would, without a cluster.
 
-    An error is something that a cluster would refuse. A warning is admitted, but may keep the object from becoming
-    Ready: a runtime, a parent or a step that is in none of the files, for example. Exits with 1 if there is an error.
+    An error is something that a cluster would refuse, or that cannot work once it is admitted. A warning only looks
+    wrong: an annotation that has no effect, or a runtime or parent that is in none of the files. Exits with 1 if there
+    is an error.
 
     \b
     Examples:
@@ -56,8 +57,8 @@ def command(
 
     cluster = apply_offline(given.documents, known.documents, namespace or "default")
     legacy = [Finding.of(each, block.problem) for each in given.documents for block in legacy_blocks(each)]
-    findings = [*given.findings, *known.findings, *cluster.findings, *check_references(cluster), *legacy]
-    findings.sort(key=lambda finding: finding.position)
+    findings = [*given.findings, *known.findings, *cluster.findings, *check_together(cluster), *legacy]
+    findings = sorted(map(Finding.judged_by_effect, findings), key=lambda finding: finding.position)
     warnings = sum(finding.problem.warning for finding in findings)
     errors = len(findings) - warnings
     checked = sum(bool(known_kind(each.object) or misnamed_kind(each.object)) for each in given.documents)

@@ -32,6 +32,10 @@ class Finding:
     def of_error(cls, error: FileError) -> Self:
         return cls(error.position, "", Problem("", error.cause))
 
+    def judged_by_effect(self) -> Self:
+        """An error if it cannot work, even though a cluster would admit it."""
+        return replace(self, problem=replace(self.problem, warning=False)) if self.problem.unworkable else self
+
     @property
     def severity(self) -> str:
         return "warning" if self.problem.warning else "error"

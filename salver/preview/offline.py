@@ -10,6 +10,7 @@ from salver import manifests
 from salver.files.documents import Document
 from salver.preview.admission import admit, is_config_map, known_kind, misnamed_kind
 from salver.preview.findings import Finding
+from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.problems import Problem
 from serving.api.status import ServingObject
 from serving.kube.objects import AnyKind, AnyObject, Manifest, Reference, key_of
@@ -20,6 +21,7 @@ MANAGER_NAMESPACE = "kserve"
 
 # What only an API server sets. An exported object has these, and applying it does not bring them along.
 _SERVER_SET = ("uid", "resourceVersion", "generation", "deletionTimestamp", "managedFields", "ownerReferences")
+_ON_THIS_MACHINE = ("./", "../", "~/", "/", "file://")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class OfflineCluster:
 
     def named(self, kind: AnyKind, namespace: str) -> dict[str, Manifest]:
         return self.objects.get((kind.name, namespace), {})
+
+    def parent_of(self, model: AnyObject) -> Manifest | None:
+        """Of a TrainedModel."""
+        return self.named(INFERENCE_SERVICE, key_of(model).namespace).get(dict(model)["spec"]["inferenceService"])
 
     def view(self) -> StaticView:
         cluster_info = ClusterInfo(self.config, datetime.now(UTC), self.manager_namespace)
@@ -125,8 +131,8 @@ def _apply(cluster: OfflineCluster, document: Document, namespace: str, *, revie
 def _serve_local_model(model: Manifest) -> Iterable[Problem]:
     """`salver up` serves a TrainedModel's folder over HTTP, so the URI is judged as if that had been done."""
     match model:
-        case {"spec": {"model": {"storageUri": str(uri)} as source} as spec} if uri.startswith(("./", "../")):
-            model["spec"] = spec | {"model": source | {"storageUri": f"http://localhost/{uri.lstrip('./')}"}}
+        case {"spec": {"model": {"storageUri": str(uri)} as source} as spec} if uri.startswith(_ON_THIS_MACHINE):
+            model["spec"] = spec | {"model": source | {"storageUri": "http://localhost/model"}}
             cause = "is a path on this machine, which only `salver up` can serve"
             return [Problem("spec.model.storageUri", cause, "use a bucket or a URL in a cluster", warning=True)]
     return []

@@ -27,6 +27,7 @@ _NOUNS = {
     dict: "a mapping",
     list: "a list",
 }
+_METADATA_FIELDS = ("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
 _INTEGER_BITS = {"int32": 31, "int64": 63}
 
 
@@ -67,6 +68,8 @@ class Schema:
 
     def _fix_for_unknown(self, name: str, schema: Manifest, parent: Manifest | None) -> str:
         """The field is indented too far, not far enough, or misspelt."""
+        if name in _METADATA_FIELDS and (parent is None or parent is self._root):
+            return "it belongs under metadata"
         if parent and name in parent.get("properties", ()):
             return "it belongs one level further out"
         for other, field in schema["properties"].items():

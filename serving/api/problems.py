@@ -21,6 +21,8 @@ class Problem:
     fix: str = ""
     warning: bool = False
     """The request is admitted all the same."""
+    unworkable: bool = False
+    """Of a warning: the object is admitted only because KServe admits it. `salver validate` calls this an error."""
 
     def __post_init__(self) -> None:
         # A long name would otherwise be repeated in each problem below it.
@@ -34,6 +36,10 @@ class Problem:
     def __str__(self) -> str:
         text = f"{self.cause}; {self.fix}" if self.fix else self.cause
         return f"{self.path}: {text}" if self.path else text
+
+
+def unworkable(path: str, cause: str, fix: str) -> Problem:
+    return Problem(path, cause, fix, warning=True, unworkable=True)
 
 
 def annotation_path(key: str, parent: str = "metadata") -> str:

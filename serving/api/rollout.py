@@ -10,6 +10,8 @@ from configmap.duration import parse_duration
 from serving.api.own_annotations import AnnotationSettings, setting
 
 T = TypeVar("T")
+
+ROLLOUT_STEPS = "salver.dev/rollout-steps"
 _WEEK = 7 * 24 * 3600
 
 
@@ -47,7 +49,7 @@ class RolloutSettings(AnnotationSettings):
     header: str | None = setting("salver.dev/canary-header", lambda text: _header(text).lower(), None)
     """A request with this header, and a canary's name as its value, goes to that canary. Istio needs it lower-case."""
     mirror_percent: int = setting("salver.dev/canary-mirror-percent", _percent, 0)
-    steps: tuple[int, ...] = setting("salver.dev/rollout-steps", _steps, ())
+    steps: tuple[int, ...] = setting(ROLLOUT_STEPS, _steps, ())
     """The canary's share of traffic in each step. With none, the rollout is manual."""
     interval: float = setting("salver.dev/rollout-interval", _interval, 60.0)
     min_requests: int = setting("salver.dev/rollout-min-requests", _requests, 50)

@@ -10,7 +10,7 @@ from serving.kube.objects import Kind, Manifest
 SERVING_RUNTIME: Kind[Manifest] = serving_kind("v1alpha1", "ServingRuntime")
 CLUSTER_SERVING_RUNTIME: Kind[Manifest] = serving_kind("v1alpha1", "ClusterServingRuntime", namespaced=False)
 
-_FALLBACK_ANNOTATION = "salver.dev/fallback"
+FALLBACK_ANNOTATION = "salver.dev/fallback"
 _SERVER_TYPE_ANNOTATION = "serving.kserve.io/server-type"
 _SERVER_TYPES = ("mlserver", "torchserve", "tritonserver", "tensorflow-serving", "huggingfaceserver", "vllmserver")
 _SERVER_TYPE_BY_NAME = {f"kserve-{server_type}": server_type for server_type in _SERVER_TYPES}
@@ -138,7 +138,7 @@ class ServingRuntime(Resource):
     @property
     def is_fallback(self) -> bool:
         """Whether it takes the models that no other runtime does. With `autoSelect` it could win a tie for others."""
-        return self.annotations.get(_FALLBACK_ANNOTATION) == "true"
+        return self.annotations.get(FALLBACK_ANNOTATION) == "true"
 
     def priority_for(self, format_name: str) -> int | None:
         """That of the first entry with the name, whatever its version."""

@@ -39,6 +39,9 @@ FINDINGS = {
     "a misspelt field": (IRIS + "    minReplica: 1\n", r"9:5: error: .*minReplica: .*did you mean minReplicas\?"),
     "a field indented too far": (IRIS + "      minReplicas: 1\n", "9:7: error: .*one level further out"),
     "a field not indented enough": (IRIS + "    runtime: a\n", "9:5: error: .*belongs under model"),
+    "labels beside metadata": (IRIS + "labels: {a: b}\n", "9:1: error: .* labels: .*belongs under metadata"),
+    "a namespace in the spec": (IRIS + "  namespace: a\n", "9:3: error: .*belongs under metadata"),
+    "what is admitted and cannot work": (IRIS + "    timeout: -1\n", "9:5: error: .*timeout: -1 is negative"),
     "a quoted number": (IRIS + '    timeout: "60"\n', "9:5: error: .*must be a whole number.*remove the quotes"),
     "YAML's booleans": (IRIS + "      env: [{name: A, value: no}]\n", "9:23: error: .*but is false; put it in quotes"),
     "a repeated variable": (IRIS + "      env: [{name: A}, {name: A}]\n", "9:24: error: .*another item has the name A"),
@@ -53,7 +56,7 @@ FINDINGS = {
     "a model's parent": (f"{MODEL}---\n{IRIS}", r"5:3: warning: .*no InferenceService irs; did you mean iris\?"),
     "a graph's step": (f"{GRAPH}---\n{IRIS}", "10:9: warning: .*no InferenceService or TrainedModel iriss"),
     "a graph's step that is nearly a model": (
-        f"{GRAPH}---\n{IRIS.replace('storageUri: s3://models/iris', '')}---\n"
+        f"{GRAPH}---\n{IRIS.replace('storageUri: s3://models/iris', 'resources: {limits: {memory: 2Gi}}')}---\n"
         + MODEL.replace("irs", "iris").replace("name: m", "name: irisss"),
         r"10:9: warning: .*TrainedModel iriss; did you mean irisss\?",
     ),
@@ -71,9 +74,10 @@ def test_finding(text, expected):
     assert run_salver("validate", "--strict", "-f", "-", stdin=text).exit_code == 1
 
 
-def test_examples_have_no_error():
-    result = run_salver("validate", "-f", ROOT / "examples")
-    assert result.exit_code == 0, result.stdout
+def test_examples_are_faultless_but_for_shared_names_and_local_models():
+    findings = json.loads(run_salver("validate", "-o", "json", ROOT / "examples").stdout)["findings"]
+    expected = ("replaces the one at", "is a path on this machine")
+    assert [each for each in findings if not each["cause"].startswith(expected)] == []
 
 
 def test_unreadable_file_hides_nothing_in_the_next(tmp_path):

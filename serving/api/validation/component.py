@@ -10,8 +10,11 @@ from serving.api.gpu import has_nvidia_limit
 from serving.api.inference_service import Explainer
 from serving.api.predictor import Predictor, Server
 from serving.api.problems import Problem
-from serving.api.validation.containers import check_blocked_variables, indexed, refuse_variable
+from serving.api.validation.amounts import check_resources
+from serving.api.validation.containers import check_container, indexed, refuse_variable
+from serving.api.validation.ranges import check_range
 from serving.api.validation.storage import check_confidential, check_storage_spec, check_storage_uris
+from serving.api.validation.uris import check_uri
 
 
 def check_component(component: Component, path: str) -> Iterator[Problem]:
@@ -24,13 +27,18 @@ def check_component(component: Component, path: str) -> Iterator[Problem]:
     yield from _check_pod(component, path)
     yield from check_storage_uris(component, path)
     yield from _check_counts(component, path)
+    yield from _check_ranges(component, path)
     yield from _check_logger(component, path)
 
 
 def _check_pod(pod: WithPodSpec, path: str) -> Iterator[Problem]:
     for field in ("containers", "initContainers"):
         for container, container_path in indexed(pod.pod_spec.get(field), f"{path}.{field}"):
-            yield from check_blocked_variables(container, container_path)
+            yield from check_container(container, container_path)
+            for variable, variable_path in indexed(container.get("env"), f"{container_path}.env"):
+                if variable.get("name") == STORAGE_URI_VARIABLE:
+                    yield from check_uri(variable.get("value"), f"{variable_path}.value")
+    yield from check_resources(pod.pod_spec, path)
 
 
 def _check_predictor(predictor: Predictor, path: str) -> Iterator[Problem]:
@@ -63,8 +71,10 @@ def _check_block(name: str, block: Server, path: str) -> Iterator[Problem]:
     if block.container.get("name"):
         fix = "remove it; the model is served under the InferenceService's name"
         yield Problem(f"{path}.name", "would rename the runtime's container", fix)
-    yield from check_blocked_variables(block.container, path)
+    yield from check_container(block.container, path)
     yield from check_confidential(block, path)
+    if block.storage is None:
+        yield from check_uri(block.storage_uri, f"{path}.storageUri")
 
     # Legacy blocks get this far only in ModelMesh mode.
     if name in ("tensorflow", "pytorch") and (version := block.runtime_version) is not None:
@@ -85,8 +95,10 @@ def _check_explainer(explainer: Explainer, path: str) -> Iterator[Problem]:
     elif not explainer.art and not explainer.containers:
         yield Problem(path, "has no server", "add art or containers, or remove the explainer")
     if art := explainer.art:
-        yield from check_blocked_variables(art.container, f"{path}.art")
+        yield from check_container(art.container, f"{path}.art")
         yield from check_storage_spec(art.storage, art.storage_uri or None, f"{path}.art")
+        if art.storage is None:
+            yield from check_uri(art.storage_uri, f"{path}.art.storageUri")
 
 
 def _check_counts(component: Component, path: str) -> Iterator[Problem]:
@@ -101,6 +113,16 @@ def _check_counts(component: Component, path: str) -> Iterator[Problem]:
     if 0 < component.max_replicas < (component.min_replicas or 0):
         cause = f"{component.max_replicas} is below minReplicas, which is {component.min_replicas}"
         yield Problem(f"{path}.maxReplicas", cause, "raise it, or lower minReplicas")
+
+
+def _check_ranges(component: Component, path: str) -> Iterator[Problem]:
+    yield from check_range(path, {"canaryTrafficPercent": component.canary_traffic_percent}, 0, 100)
+    yield from check_range(path, {"timeout": component.timeout}, 0)
+    if batcher := component.batcher:
+        limits = {"maxBatchSize": batcher.max_batch_size, "maxLatency": batcher.max_latency}
+        yield from check_range(f"{path}.batcher", limits, 1)
+    if logger := component.logger:
+        yield from check_range(f"{path}.logger", {"batchSize": logger.batch_size}, 0)
 
 
 def _check_logger(component: Component, path: str) -> Iterator[Problem]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from serving.api.containers import resources_of
 from serving.api.gpu import GPU_TYPES_ANNOTATION, annotated_gpu_types, gpu_types
 from serving.api.problems import Problem
+from serving.api.validation.amounts import check_resources
+from serving.api.validation.ranges import check_range
 from serving.kube.objects import Manifest
 
 _STANDARD_RESOURCES = ("cpu", "memory", "storage", "ephemeral-storage", "vpc.amazonaws.com/efa")
@@ -23,9 +25,14 @@ def refuse_variable(container: Manifest, path: str, name: str, cause: str, fix: 
             yield Problem(variable_path, f"{name} {cause}", fix)
 
 
-def check_blocked_variables(container: Manifest, path: str) -> Iterator[Problem]:
+def check_container(container: Manifest, path: str) -> Iterator[Problem]:
     cause = "may not be set, since it could make the server run code from a model's files"
-    return refuse_variable(container, path, "PYTHONPATH", cause, "remove it, and put the modules in the image")
+    yield from refuse_variable(container, path, "PYTHONPATH", cause, "remove it, and put the modules in the image")
+    yield from check_resources(container, path)
+    for port, port_path in indexed(container.get("ports"), f"{path}.ports"):
+        yield from check_range(port_path, {"containerPort": port.get("containerPort")}, 1, 65535)
+    for name in ("startupProbe", "readinessProbe", "livenessProbe"):
+        yield from check_range(f"{path}.{name}", container.get(name) or {}, 0)
 
 
 def check_parallel_variables(container: Manifest, path: str) -> Iterator[Problem]:

@@ -11,7 +11,7 @@ from serving.api.gpu import GPU_TYPES_ANNOTATION
 from serving.api.problems import Problem, annotation_path, introduced
 from serving.api.runtime import RuntimeWorkerSpec, ServingRuntime, ServingRuntimeSpec, SupportedFormat
 from serving.api.validation.containers import (
-    check_blocked_variables,
+    check_container,
     check_gpu_annotation,
     check_parallel_sizes,
     check_parallel_variables,
@@ -57,7 +57,7 @@ def _check(runtime: ServingRuntime, peers: Iterable[ServingRuntime], config: Con
         yield from _check_workers(spec, spec.worker_spec, config)
     budget = Budget()
     for container, path in indexed(spec.containers, "spec.containers"):
-        yield from check_blocked_variables(container, path)
+        yield from check_container(container, path)
         if container.get("name") in (SERVER_CONTAINER, TRANSFORMER_CONTAINER):
             yield from _check_templates(container, path, budget)
     if not spec.multi_model and container_named(spec.containers, SERVER_CONTAINER) is None:
@@ -96,7 +96,7 @@ def _check_workers(spec: ServingRuntimeSpec, workers: RuntimeWorkerSpec, config:
             yield from check_parallel_variables(container, path)
             yield from check_resource_names(container, path, spec.annotations, configured)
     for container, path in indexed(workers.containers, "spec.workerSpec.containers"):
-        yield from check_blocked_variables(container, path)
+        yield from check_container(container, path)
         if container.get("name") == WORKER_CONTAINER:
             yield from check_resource_names(container, path, spec.annotations, configured)
 

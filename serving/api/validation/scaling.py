@@ -9,6 +9,7 @@ from serving.api.autoscaling import Metric, MetricTarget, ResourceSource
 from serving.api.component import Component
 from serving.api.inference_service import AUTOSCALER_CLASS_ANNOTATION
 from serving.api.problems import Problem
+from serving.api.validation.ranges import check_range
 
 _KNATIVE_CLASS = "autoscaling.knative.dev/class"
 _KNATIVE_HPA = "hpa.autoscaling.knative.dev"
@@ -34,7 +35,8 @@ def check_scaling(
             yield from _check_keda(component, path)
         case None:
             # This service gets an HPA too, but KServe admits it unchecked.
-            yield from (problem.as_warning() for problem in _check_hpa(component, path))
+            too_low = list(check_range(path, {"scaleTarget": component.scale_target}, 1))
+            yield from too_low or (problem.as_warning() for problem in _check_hpa(component, path))
 
 
 def _metrics(component: Component, path: str) -> Iterator[tuple[Metric, str]]:
@@ -69,6 +71,8 @@ def _check_knative(component: Component, path: str) -> Iterator[Problem]:
         yield Problem(f"{path}.scaleMetric", cause, fix)
     if component.scale_metric == "rps" and component.scale_target is not None and component.scale_target < 1:
         yield Problem(f"{path}.scaleTarget", f"{component.scale_target} is below 1", "use 1 request a second or more")
+    else:
+        yield from check_range(path, {"scaleTarget": component.scale_target}, 1)
 
 
 def _check_keda(component: Component, path: str) -> Iterator[Problem]:

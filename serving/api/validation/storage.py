@@ -7,6 +7,8 @@ from serving.api.component import Component, Storage
 from serving.api.predictor import Server
 from serving.api.problems import Problem
 from serving.api.storage_container import ClusterStorageContainer
+from serving.api.validation.amounts import check_resources
+from serving.api.validation.uris import check_uri
 
 STORAGE_SPEC_TYPES = ("s3", "hdfs", "webhdfs")
 _KEY_ADDRESS = re.compile(r"kbs://(/[a-zA-Z0-9_.-]+){3}")
@@ -21,6 +23,7 @@ def check_storage_uris(component: Component, path: str) -> Iterator[Problem]:
         yield Problem(path, "cannot be used beside a single storage URI", "make that URI an entry of this list")
     claimed, roots = set(), set()
     for index, entry in enumerate(component.storage_uris):
+        yield from check_uri(entry.uri, f"{path}[{index}].uri")
         mount_path = entry.mount_path
         if mount_path == "/" or not mount_path.startswith("/") or ".." in mount_path:
             fix = "use an absolute path below the root, without .., such as /mnt/models"
@@ -64,8 +67,9 @@ def check_confidential(block: Server, path: str) -> Iterator[Problem]:
 
 
 def validate_storage_container(container: ClusterStorageContainer) -> list[Problem]:
-    return [
+    broken = [
         Problem(f"spec.supportedUriFormats[{index}].regex", "does not compile, so it matches nothing", warning=True)
         for index, entry in enumerate(container.spec.supported_uri_formats)
         if entry.is_broken
     ]
+    return [*broken, *check_resources(container.spec.container, "spec.container")]
