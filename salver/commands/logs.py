@@ -1,8 +1,9 @@
 """`salver logs`: the output of all containers behind a service, model or graph on the local cluster."""
 
 import asyncio
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import aclosing
+from typing import NamedTuple, NoReturn
 
 import click
 
@@ -15,7 +16,7 @@ from salver.local.resources import find, pod_label, title_of
 from serving.api.conditions import Condition
 from serving.diagnosis.containers import observed_containers
 from serving.kube.client import Client, path_of
-from serving.kube.errors import ApiError
+from serving.kube.errors import ApiError, Unreachable
 from serving.kube.kinds import POD
 from serving.kube.objects import Key, key_of
 from serving.kube.shapes import Pod
@@ -57,12 +58,7 @@ def command(
             return [run for pod in pods for run in _runs(pod, previous) if container in (None, run.container)]
 
         if follow:
-            following: dict[_Run, asyncio.Task[None]] = {}
-            while True:
-                for run in await runs():
-                    if run not in following:
-                        following[run] = asyncio.create_task(_print(client, run, params))
-                await asyncio.sleep(1)
+            await _follow(runs, lambda run: _print(client, run, params))
         if not (found := await runs()):
             cause = Condition.of(resource, "Ready").message
             which = f"container {container}" if container else "container"
@@ -75,6 +71,21 @@ def command(
     run_locally(Home.current(), show)
 
 
+async def _follow(
+    runs: Callable[[], Awaitable[list[_Run]]], show: Callable[[_Run], Coroutine[None, None, None]]
+) -> NoReturn:
+    """Ends only by an error, such as that of a reader who has closed the pipe."""
+    following: dict[_Run, asyncio.Task[None]] = {}
+    while True:
+        for run in await runs():
+            if run not in following:
+                following[run] = asyncio.create_task(show(run))
+        await asyncio.sleep(1)
+        for error in [task.exception() for task in following.values() if task.done()]:
+            if error and not isinstance(error, Unreachable):  # The next listing shows whether the server has gone.
+                raise error
+
+
 def _runs(pod: Pod, previous: bool) -> Iterator[_Run]:
     for container in observed_containers(pod):
         if container.status.get("lastState") or ("waiting" not in container.status["state"] and not previous):
@@ -83,12 +94,21 @@ def _runs(pod: Pod, previous: bool) -> Iterator[_Run]:
 
 async def _print(client: Client, run: _Run, params: dict[str, str]) -> None:
     prefix = paint(f"[{run.pod.name}/{run.container}] ", "cyan")
-    path, params = path_of(POD, *run.pod, "log"), params | {"container": run.container}
     try:
-        async with client.transport.open("GET", path, params, timeout=_FOREVER) as response:
-            unfinished = b""
-            async for chunk in response.content.iter_any():
-                *lines, unfinished = (unfinished + chunk).split(b"\n")
+        async with aclosing(_lines(client, run, params)) as batches:
+            async for lines in batches:
                 click.echo("".join(f"{prefix}{line.decode(errors='replace')}\n" for line in lines), nl=False)
     except ApiError as error:
         click.echo(f"{prefix}{error}", err=True)
+
+
+async def _lines(client: Client, run: _Run, params: dict[str, str]) -> AsyncGenerator[list[bytes], None]:
+    """Printing happens outside the request, which would take a closed pipe for a failure of the API server."""
+    path, params = path_of(POD, *run.pod, "log"), params | {"container": run.container}
+    unfinished = b""
+    async with client.transport.open("GET", path, params, timeout=_FOREVER) as response:
+        async for chunk in response.content.iter_any():
+            *lines, unfinished = (unfinished + chunk).split(b"\n")
+            yield lines
+    if unfinished:
+        yield [unfinished]
