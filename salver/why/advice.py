@@ -3,11 +3,18 @@
 import re
 from collections.abc import Sequence
 
+from serving.diagnosis.disk import DISK_FULL
+
 Advice = Sequence[tuple[str, str]]
 """Patterns and their fixes. The first that matches is given, and the last matches anything."""
 
+FREE_THE_DISK = (
+    "Free some of the node's disk, raise the pod's ephemeral-storage request and limit, "
+    "or serve the model from a pvc:// URI."
+)
+
 DOWNLOAD: Advice = (
-    (r"no space left|disk quota", "Give the pod more ephemeral storage, or serve the model from a pvc:// URI."),
+    (DISK_FULL.pattern, FREE_THE_DISK),
     (
         r"credential|access ?denied|unauthori[sz]ed|forbidden|gated|invalidaccesskey|signaturedoes|\b40[13]\b",
         "Give the pod credentials that can read this URI: a Secret listed on its ServiceAccount (serviceAccountName).",
@@ -21,6 +28,7 @@ DOWNLOAD: Advice = (
 )
 
 LOAD: Advice = (
+    (DISK_FULL.pattern, FREE_THE_DISK),
     (r"git lfs pointer", "Run `git lfs pull` where the model is kept, and upload it again."),
     (
         r"\b(is|its|that) preprocessing",
@@ -56,6 +64,7 @@ LOAD: Advice = (
 )
 
 SCHEDULING: Advice = (
+    (DISK_FULL.pattern, "A node's disk is full. Free some of it, or add a node."),
     (r"insufficient", "Lower resources.requests, or add a node that has room for them."),
     (r"persistentvolumeclaim|volume", "Create the PersistentVolumeClaim, or make its volume reachable from a node."),
     (r"affinity|selector", "Correct nodeSelector or affinity, or label a node to match."),

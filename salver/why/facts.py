@@ -7,9 +7,13 @@ from salver.top.sampling import Sample
 from salver.why.chain import Evidence
 from serving.api.conditions import Condition
 from serving.api.status import InferenceServiceStatus, ServingObject
+from serving.diagnosis.crash import Crash
 from serving.kube.objects import Manifest, key_of
 from serving.kube.shapes import Deployment, Pod
 from serving.trained_model.cache_report import CacheReport
+
+_SHOWN_LINES = 12
+_LONGEST_LINE = 2048
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Facts:
     events: Sequence[Manifest] = ()
     """Those of the pods that were looked into, oldest first."""
     logs: Mapping[tuple[str, str], str] = field(default_factory=dict)
-    """The last lines, by pod and container."""
+    """Their ends, by pod and container."""
     absent_secrets: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By ServiceAccount, the Secrets that it lists and that do not exist."""
     related: Mapping[str, "Facts | None"] = field(default_factory=dict)
@@ -30,6 +34,8 @@ class Facts:
     unseen: Sequence[str] = ()
     caches: Sample[CacheReport] | None = None
     """From the Ready pods that load on demand: a service's, or a model's parent's. None if they may not be listed."""
+    evicted: Sequence[Pod] = ()
+    """Those that a full disk ended, and whose replacements are not Ready."""
 
     @property
     def name(self) -> str:
@@ -74,6 +80,13 @@ class Facts:
                 times = f", {count} times" if count > 1 else ""
                 yield Evidence(f"Event {reason} on pod {key_of(pod).name}{times}", event.get("message") or "")
 
-    def log_evidence(self, pod: Pod, container: str) -> Iterator[Evidence]:
-        if tail := self.logs.get((key_of(pod).name, container), "").rstrip():
-            yield Evidence(f"Log of {container} in pod {key_of(pod).name}", tail)
+    def log(self, pod: Pod, container: str) -> str:
+        return self.logs.get((key_of(pod).name, container), "").rstrip()
+
+    def log_evidence(self, pod: Pod, container: str, up_to: Crash | None = None) -> Iterator[Evidence]:
+        """The last lines, or those that lead up to a crash."""
+        lines = self.log(pod, container).splitlines()
+        end = up_to.line + 1 if up_to else len(lines)
+        cut = ", up to the error" if end < len(lines) else ""
+        if shown := [line[:_LONGEST_LINE] for line in lines[:end][-_SHOWN_LINES:]]:
+            yield Evidence(f"Log of {container} in pod {key_of(pod).name}{cut}", "\n".join(shown))

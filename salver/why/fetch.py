@@ -15,6 +15,7 @@ from salver.why.facts import Facts
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.model_loading import loads_on_demand
 from serving.api.status import ServingObject
+from serving.diagnosis.disk import evicted_for_disk
 from serving.diagnosis.pods import is_live
 from serving.kube.client import METADATA_ONLY, Client, path_of
 from serving.kube.errors import ApiError, Forbidden, NotFound
@@ -24,7 +25,7 @@ from serving.kube.shapes import Pod
 from serving.trained_model.api import TRAINED_MODEL, parent_name
 from serving.trained_model.cache_report import CacheReport
 
-_LOG_TAIL = {"tailLines": "12", "limitBytes": "16384"}
+_LOG_TAIL = {"tailLines": "400", "limitBytes": str(1 << 20)}
 _MOST_EXPLAINED_STEPS = 5
 _MOST_NAMED_PODS = 3
 
@@ -52,15 +53,18 @@ class _Reader:
         deployments, pods, related = await asyncio.gather(
             self._list(DEPLOYMENT, labels=selector), self._list(POD, labels=selector), self._steps(steps)
         )
+        evicted = list(filter(None, map(evicted_for_disk, _by_template(pods or ()))))
         if pods is not None:
             pods = sorted(filter(is_live, pods), key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
             pods.sort(key=is_ready)
-        unready = _one_per_template(pod for pod in pods or () if not is_ready(pod))
+        # Replicas fail alike, so the first of each template speaks for the rest.
+        unready = [alike[0] for alike in _by_template(pod for pod in pods or () if not is_ready(pod))]
         events, logs, absent_secrets = await asyncio.gather(
             self._events(unready), self._logs(unready), self._absent_secrets(unready)
         )
         caches = await self._caches(pods) if loads_on_demand(resource) else None
-        return Facts(resource, deployments, pods, events, logs, absent_secrets, related, sorted(self.unseen), caches)
+        unseen = sorted(self.unseen)
+        return Facts(resource, deployments, pods, events, logs, absent_secrets, related, unseen, caches, evicted)
 
     async def _model_facts(self, model: ServingObject) -> Facts:
         related = await self._look_into(await self._named(INFERENCE_SERVICE, [parent_name(model)]))
@@ -161,9 +165,8 @@ class _Reader:
             return None
 
 
-def _one_per_template(pods: Iterable[Pod]) -> list[Pod]:
-    """Replicas fail alike, so the first of each template speaks for the rest."""
-    first: dict[tuple[str | None, ...], Pod] = {}
+def _by_template(pods: Iterable[Pod]) -> list[list[Pod]]:
+    groups: dict[tuple[str | None, ...], list[Pod]] = {}
     for pod in pods:
-        first.setdefault((labels_of(pod).get("app"), labels_of(pod).get("pod-template-hash")), pod)
-    return list(first.values())
+        groups.setdefault((labels_of(pod).get("app"), labels_of(pod).get("pod-template-hash")), []).append(pod)
+    return list(groups.values())

@@ -1,14 +1,17 @@
 """The links that a pod goes through, from the queue to its readiness probe."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from textwrap import shorten
 
-from salver.why.advice import DOWNLOAD, LOAD, SCHEDULING, Advice, advise
+from salver.why.advice import DOWNLOAD, FREE_THE_DISK, LOAD, SCHEDULING, Advice, advise
 from salver.why.chain import Evidence, Link, State, broken, not_reached, ok, waiting, worst
 from salver.why.containers import Container, containers_of
 from salver.why.facts import Facts
 from serving.api.containers import INITIALIZER_CONTAINER
-from serving.diagnosis.pods import pending_probe, unscheduled
+from serving.diagnosis.crash import find_crash
+from serving.diagnosis.disk import DISK_FULL
+from serving.diagnosis.pods import exit_cause, pending_probe, unscheduled
 from serving.integrations.cluster_autoscaler import PODS_SCHEDULED
 from serving.integrations.gang_scheduler import DEFAULT_SCHEDULER
 from serving.integrations.kueue import QUEUE_LABEL
@@ -21,6 +24,7 @@ _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrIm
 _START_FAILURES = ("CreateContainerError", "RunContainerError")
 # In the words of the kubelet, or of the pod webhook.
 _ABSENT = re.compile(r'(?i)\b(secret|configmap)s? "?([a-z0-9.-]+)(?:" not found|(?:, [^,]*,)? does not exist)')
+_LONGEST_CAUSE = 400
 _KINDS = {"secret": "Secret", "configmap": "ConfigMap"}
 
 
@@ -29,6 +33,12 @@ def worst_pod_link(name: str, facts: Facts) -> Link:
     if facts.pods is None:
         return Link(name, State.UNSEEN, "Pods may not be read.")
     return worst(_STAGES[name](pod, facts) for pod in facts.pods) or not_reached(name)
+
+
+def disk_link(facts: Facts) -> Iterator[Link]:
+    """Only after an eviction, which the pod that took its place shows nothing of."""
+    if evidence := [Evidence(f"Status of {_title(pod)}", pod["status"]["message"].strip()) for pod in facts.evicted]:
+        yield broken("disk", "The last pod ran out of disk space, and was evicted.", evidence, FREE_THE_DISK)
 
 
 def missing_object(name: str, report: Evidence, namespace: str) -> Link | None:
@@ -106,6 +116,9 @@ def _image(pod: Pod, facts: Facts) -> Link:
             evidence = [_waiting_evidence(pod, container), *facts.event_evidence(pod, "Failed")]
             if evidence[-1].text in evidence[0].text:
                 del evidence[1:]
+            if any(DISK_FULL.search(each.text) for each in evidence):
+                summary = f"The node has no disk space for image {container.spec.get('image')}."
+                return broken("image", summary, evidence, "Free some of the node's disk, or use nodes with more.")
             fix = "Correct the image's name and tag. For a private registry, set imagePullSecrets."
             return broken("image", f"Image {container.spec.get('image')} cannot be pulled.", evidence, fix)
     upcoming = next((each for each in containers if not (each.must_finish and each.is_healthy)), containers[-1])
@@ -139,7 +152,8 @@ def _load(pod: Pod, facts: Facts) -> Link:
     for container in containers:
         if container.waiting.get("reason") in _START_FAILURES:
             evidence = [_waiting_evidence(pod, container)]
-            return broken("load", f"Container {container.name} cannot start.", evidence, "Correct its command.")
+            fix = FREE_THE_DISK if DISK_FULL.search(evidence[0].text) else "Correct its command."
+            return broken("load", f"Container {container.name} cannot start.", evidence, fix)
     servers = [each for each in containers if not each.must_finish]
     if failed := next((each for each in servers if each.has_failed), None):
         if _killed_by_probe(pod, failed, facts):
@@ -174,13 +188,24 @@ def _probes(pod: Pod, facts: Facts) -> Link:
 
 
 def _failure(name: str, summary: str, advice: Advice, pod: Pod, container: Container, facts: Facts) -> Link:
-    ended = container.last_exit
-    said = (ended.get("message") or "").strip()
-    log = list(facts.log_evidence(pod, container.name))
-    code = f"exit code {ended['exitCode']} ({ended.get('reason')})" if ended else "it keeps exiting"
-    evidence = [Evidence(f"Status of {container.name} in {_title(pod)}", f"{code}: {said}" if said else code), *log]
-    if not container.ran_out_of_memory:
-        return broken(name, summary, evidence, advise(advice, said or "".join(each.text for each in log)))
+    if container.ran_out_of_memory:
+        return _out_of_memory(name, pod, container, facts)
+    written = (container.last_exit.get("message") or "").strip()
+    # One line is the program's own last word. More are the end of its log, which may have lost the cause.
+    is_own_word = bool(written) and "\n" not in written
+    crash = None if is_own_word else find_crash(facts.log(pod, container.name))
+    cause = crash.cause if crash else exit_cause(container)
+    log = list(facts.log_evidence(pod, container.name, crash))
+    report = cause or "".join(each.text for each in log)
+    if DISK_FULL.search(report):
+        summary = f"Container {container.name} ran out of disk space."
+    elif crash:
+        summary = f"{summary.removesuffix('.')}: {shorten(cause, _LONGEST_CAUSE, placeholder=' ...')}"
+    return broken(name, summary, [_exit_evidence(pod, container, "" if crash else cause), *log], advise(advice, report))
+
+
+def _out_of_memory(name: str, pod: Pod, container: Container, facts: Facts) -> Link:
+    evidence = [_exit_evidence(pod, container, ""), *facts.log_evidence(pod, container.name)]
     limit = f", at its limit of {container.memory_limit}" if container.memory_limit else ""
     setting = "storageInitializer.memoryLimit in inferenceservice-config" if _source(container) else None
     fix = f"Raise {setting or 'resources.limits.memory, and requests.memory with it'}."
@@ -196,6 +221,12 @@ def _source(container: Container) -> str:
     """What the storage initializer downloads; empty for any other container."""
     arguments = container.spec.get("args") or [] if container.name == INITIALIZER_CONTAINER else []
     return redact(", ".join(arguments[::2]), {})
+
+
+def _exit_evidence(pod: Pod, container: Container, cause: str) -> Evidence:
+    ended = container.last_exit
+    code = f"exit code {ended['exitCode']} ({ended.get('reason')})" if ended else "it keeps exiting"
+    return Evidence(f"Status of {container.name} in {_title(pod)}", f"{code}: {cause}" if cause else code)
 
 
 def _waiting_evidence(pod: Pod, container: Container) -> Evidence:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from salver.why.chain import Evidence, Link, State, broken, not_reached, ok, waiting
 from salver.why.facts import Facts
-from salver.why.pods import missing_object, worst_pod_link
+from salver.why.pods import disk_link, missing_object, worst_pod_link
 from serving.api.conditions import Condition
 from serving.api.inference_service import STOP_ANNOTATION, is_stopped
 from serving.kube.objects import annotations_of, condition_of, is_observed, is_terminating, key_of, labels_of
@@ -37,6 +37,7 @@ def workload_links(facts: Facts, conditions: Mapping[str | None, str]) -> Iterat
     """`conditions` has, for each value of the `component` label, the type of the condition that speaks for it."""
     yield _workload(facts, conditions)
     yield _quota(facts)
+    yield from disk_link(facts)
     yield from (worst_pod_link(name, facts) for name in _POD_LINKS)
 
 

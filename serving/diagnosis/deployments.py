@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from serving.api.conditions import Condition
-from serving.diagnosis.pods import FATAL, Diagnosis, diagnose_pods, is_live
+from serving.diagnosis.pods import FATAL, Diagnosis, diagnose_pods
 from serving.kube.objects import is_observed, key_of, labels_of
 from serving.kube.shapes import Deployment, PodState
 
@@ -62,10 +62,9 @@ def diagnose_rollout(deployment: Deployment, pods: Sequence[PodState]) -> Diagno
 
 
 def _diagnose_newest(deployment: Deployment, pods: Sequence[PodState]) -> Diagnosis | None:
-    current = [pod for pod in pods if is_live(pod)]
     if named := _NEWEST_REPLICA_SET.search(Condition.of(deployment, "Progressing").message):
-        current = [pod for pod in current if labels_of(pod).get("pod-template-hash") == named[1]]
-    return diagnose_pods(current)
+        pods = [pod for pod in pods if labels_of(pod).get("pod-template-hash") == named[1]]
+    return diagnose_pods(pods)
 
 
 def is_blocked(readiness: Condition) -> bool:

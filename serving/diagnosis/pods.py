@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from serving.api.conditions import Condition
 from serving.api.containers import INITIALIZER_CONTAINER
 from serving.diagnosis.containers import ObservedContainer, observed_containers
+from serving.diagnosis.crash import find_crash
+from serving.diagnosis.disk import DISK_FULL, evicted_for_disk
 from serving.kube.objects import is_ready, is_terminating, key_of
 from serving.kube.shapes import PodState, StateDetail
 
@@ -44,10 +46,16 @@ def has_ended(pod: PodState) -> bool:
 
 def diagnose_pods(pods: Iterable[PodState]) -> Diagnosis | None:
     """The most telling diagnosis of pods made from one template; none if any is Ready, which clears the template."""
-    ordered = sorted(pods, key=lambda pod: (pod["metadata"].get("creationTimestamp", ""), key_of(pod)), reverse=True)
-    if any(map(is_ready, ordered)):
+    pods = list(pods)
+    live = [pod for pod in pods if is_live(pod)]
+    if not live or any(map(is_ready, live)):
         return None
-    return max(map(diagnose_pod, ordered), key=lambda diagnosis: diagnosis.fatal, default=None)
+    live.sort(key=lambda pod: (pod["metadata"].get("creationTimestamp", ""), key_of(pod)), reverse=True)
+    diagnosis = max(map(diagnose_pod, live), key=lambda diagnosis: diagnosis.fatal)
+    if evicted := evicted_for_disk(pods):
+        eviction = f"Pod {key_of(evicted).name} ran out of disk space and was evicted: {evicted['status']['message']}"
+        return replace(diagnosis, message=f"{diagnosis.message} {eviction.strip()}")
+    return diagnosis
 
 
 def diagnose_pod(pod: PodState, kubectl: str = "kubectl") -> Diagnosis:
@@ -61,6 +69,12 @@ def diagnose_pod(pod: PodState, kubectl: str = "kubectl") -> Diagnosis:
     if any(each.name == INITIALIZER_CONTAINER and each.is_running for each in containers):
         return Diagnosis(DOWNLOADING, f"Pod {name} is downloading the model.")
     return Diagnosis(STARTING, f"Pod {name} is starting, and has not passed its {pending_probe(containers)} yet.")
+
+
+def exit_cause(container: ObservedContainer) -> str:
+    """Its termination message. Where the kubelet has put the end of the log there, only the line that matters."""
+    said = container.last_exit.get("message", "").strip()
+    return crash.cause if "\n" in said and (crash := find_crash(said)) else said
 
 
 def pending_probe(containers: Iterable[ObservedContainer]) -> str:
@@ -89,6 +103,7 @@ def _failure(pod: str, container: ObservedContainer, advice: str) -> Diagnosis |
     if container.ran_out_of_memory:
         return Diagnosis(OUT_OF_MEMORY, f"{subject} ran out of memory. Raise its resources.limits.memory.", code)
     if code:
-        said = container.last_exit.get("message", "").strip()[-_LONGEST_MESSAGE:]
-        return Diagnosis(CRASHED, f"{subject} exited with code {code}: {said or advice}", code)
+        said = exit_cause(container)[-_LONGEST_MESSAGE:]
+        exited = "ran out of disk space and exited" if DISK_FULL.search(said) else "exited"
+        return Diagnosis(CRASHED, f"{subject} {exited} with code {code}: {said or advice}", code)
     return Diagnosis(CRASHED, f"{subject} keeps exiting. {advice}") if container.is_crash_looping else None

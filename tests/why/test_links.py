@@ -5,6 +5,7 @@ import pytest
 from salver.why.explain import explain
 from salver.why.facts import Facts
 from salver.why.text import format_chain
+from serving.diagnosis.pods import diagnose_pods
 from tests.harness.graphs import graph, node
 from tests.harness.manager import sklearn_service
 
@@ -84,6 +85,11 @@ def graph_of(step):
 
 
 UNSCHEDULED = pod({}, {}, node_name=None, conditions=[condition("PodScheduled", "False", "Unschedulable", "a taint")])
+TRACEBACK = """Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nKeyError: 'weights'\n"""
+EVICTED = {
+    "metadata": {"name": "before", "creationTimestamp": "2026-01-01T10:00:00Z"},
+    "status": {"phase": "Failed", "reason": "Evicted", "message": "The node was low on resource: ephemeral-storage. "},
+}
 
 CASES = {
     "no manager": (service(conditions=(), deployments=()), "controller", "waiting", "check that the manager runs"),
@@ -128,6 +134,18 @@ CASES = {
     "a cause that only the log has": (
         service(pod(server=exited()), logs={("p", "kserve-container"): "No module named 'torch'"}),
         *("load", "broken", "libraries or versions"),
+    ),
+    "a traceback before the shutdown": (
+        service(pod(server=exited()), logs={("p", "kserve-container"): TRACEBACK + "INFO: Shutting down\n" * 20}),
+        *("load", "broken", "Cause: Container kserve-container exits instead of serving: KeyError: 'weights'\n"),
+    ),
+    "a download that fills the disk": (
+        service(pod(exited(message="[Errno 28] No space left on device"))),
+        *("download", "broken", "storage-initializer ran out of disk space"),
+    ),
+    "an eviction, whose replacement downloads again": (
+        service(pod(RUNNING), evicted=[EVICTED]),
+        *("disk", "broken", "low on resource: ephemeral-storage"),
     ),
     "a liveness probe that is too eager": (
         service(pod(server=exited(137)), events=[event("Killing", "Container kserve-container failed liveness probe")]),
@@ -236,6 +254,20 @@ def test_the_cause(facts, link, state, words):
 
     assert (cause.name, cause.state) == (link, state)
     assert words in printed(facts)
+
+
+def test_the_status_has_the_cause_alone():
+    diagnosis = diagnose_pods([pod(server=exited(message=TRACEBACK + "INFO: Shutting down\n"))])
+
+    assert diagnosis.message == "Container kserve-container of pod p exited with code 1: KeyError: 'weights'"
+
+
+@pytest.mark.parametrize(("created", "is_named"), [("2026-01-01T10:00:02Z", True), ("2026-01-03T10:00:00Z", False)])
+def test_the_status_names_an_eviction_only_to_its_replacement(created, is_named):
+    replacement = pod(RUNNING)
+    replacement["metadata"]["creationTimestamp"] = created
+
+    assert ("Pod before ran out of disk space" in diagnose_pods([EVICTED, replacement]).message) is is_named
 
 
 def test_an_edit_that_salvers_manager_has_not_seen():
