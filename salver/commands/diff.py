@@ -10,13 +10,17 @@ from salver.commands.connection import Connection, cluster_options
 from salver.commands.options import file_options, namespace_option, output_option, read_files, with_option
 from salver.commands.output import echo_findings, echo_json, errors_exit_with_2, paint
 from salver.files.writing import to_yaml
+from salver.local.endpoint import gateway_port_of
+from salver.local.home import Home
+from salver.local.local_paths import localize
 from salver.preview.changes import Change
 from salver.preview.children import has_pods
 from salver.preview.findings import Finding
+from salver.preview.local_restarts import add_local_restarts
 from salver.preview.offline import MANAGER_NAMESPACE, apply_offline
 from salver.preview.proposal import Effect, Proposal
 from salver.preview.snapshot import Snapshot
-from salver.wording import counted
+from salver.wording import counted, printable
 from serving.kube.client import Client
 from serving.kube.objects import Manifest
 
@@ -47,7 +51,8 @@ def command(
     A runtime or the inferenceservice-config ConfigMap in the files shows its effect on every service that uses it.
     Exits with 0 if nothing would change, 1 if something would, and 2 if an object would be refused or on an error.
 
-    It uses the local cluster if that is running, unless --context, --kubeconfig or $KUBECONFIG chooses another.
+    It uses the local cluster if that is running, unless --context, --kubeconfig or $KUBECONFIG chooses another. There it
+    shows what `salver up` would do, so it also sees a model or code that was saved again.
 
     \b
     Example:
@@ -58,7 +63,13 @@ def command(
         known = apply_offline((), assumed, namespace or client.namespace)
         snapshot = await Snapshot.take(client, manager_namespace, known.all_objects())
         proposal = Proposal(snapshot, namespace or client.namespace)
-        effects = await proposal.effects_of(documents)
+        if gateway_port_of(client) is None:
+            effects = await proposal.effects_of(documents)
+        else:
+            settings = Home.current().settings()
+            as_up_sends = [localize(document, settings, python=None) for document in documents]
+            effects = await proposal.effects_of(as_up_sends)
+            await add_local_restarts(effects, client, as_up_sends, namespace or client.namespace)
         return effects, [*known.findings, *proposal.findings], sorted(snapshot.unseen)
 
     with errors_exit_with_2():
@@ -100,6 +111,7 @@ def _describe(effect: Effect) -> Iterator[str]:
 
 
 def _difference(change: Change, indent: str) -> Iterator[str]:
+    yield from (f"{indent}~ {printable(name)} was edited" for name in change.edited)
     if change.against_live:
         yield from (f"{indent}~ {path}" for path in change.paths)
     elif change.before and change.after:
@@ -120,7 +132,8 @@ def _summary(changes: Sequence[Change], *, complete: bool) -> str:
 def _as_json(effect: Effect) -> Manifest:
     def described(change: Change) -> Manifest:
         identity = {"apiVersion": change.object["apiVersion"], "kind": change.object["kind"], "name": change.key.name}
-        return identity | {"action": change.action, "paths": change.paths, "restarts": change.restarts}
+        verdict = {"action": change.action, "paths": change.paths, "restarts": change.restarts}
+        return identity | verdict | ({"edited": change.edited} if change.edited else {})
 
     return {
         "kind": effect.kind.name,

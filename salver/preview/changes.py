@@ -27,6 +27,8 @@ class Change:
     """A workload's pods are replaced."""
     against_live: bool = False
     """`before` is the live object, with all that the API server and others have added to it."""
+    edited: tuple[str, ...] = ()
+    """On the local cluster: the files, ConfigMaps and Secrets that have changed since its pods started."""
 
     @property
     def action(self) -> Literal["create", "update", "delete"]:

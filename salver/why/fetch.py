@@ -7,7 +7,6 @@ from typing import TypeVar
 import aiohttp
 
 from graph.api import INFERENCE_GRAPH, InferenceGraph
-from salver.local.endpoint import gateway_port_of, with_port
 from salver.local.resources import pod_label
 from salver.top.sampling import Sample, Sampler
 from salver.why.containers import Container, containers_of
@@ -34,7 +33,6 @@ Answer = TypeVar("Answer")
 
 async def gather_facts(client: Client, resource: ServingObject) -> Facts:
     """Raises `KubeError` if the API server does not answer. What it forbids is listed in the facts."""
-    resource = with_port(resource, gateway_port_of(client))
     return await _Reader(client, key_of(resource).namespace).facts(resource)
 
 

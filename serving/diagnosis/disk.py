@@ -25,13 +25,17 @@ def evicted_for_disk(pods: Sequence[AnyPod]) -> AnyPod | None:
     Each replacement downloads the model again and looks healthy until it is evicted too. An evicted pod stays listed
     for days, so it counts only for the pod that was made in its place.
     """
-    failed = [pod for pod in pods if pod.get("status", {}).get("phase") == "Failed"]
-    live = [pod for pod in pods if pod.get("status", {}).get("phase") != "Failed" and not is_terminating(pod)]
+    failed = [pod for pod in pods if _has_failed(pod)]
+    live = [pod for pod in pods if not (_has_failed(pod) or is_terminating(pod))]
     if not failed or not live or any(map(is_ready, live)):
         return None
     last = max(failed, key=_ended)
     is_for_disk = last["status"].get("reason") == "Evicted" and DISK_FULL.search(last["status"].get("message", ""))
     return last if is_for_disk and any(abs(_created(pod) - _ended(last)) <= _REPLACED_WITHIN for pod in live) else None
+
+
+def _has_failed(pod: PodState) -> bool:
+    return (pod.get("status") or {}).get("phase") == "Failed"
 
 
 def _created(pod: PodState) -> datetime:
