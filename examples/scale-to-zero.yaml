@@ -8,7 +8,7 @@ kind: InferenceService
 metadata:
   name: sleepy
   annotations:
-    salver.dev/idle-timeout: 20s # Short, so that you can watch it. The default is 5m.
+    salver.dev/idle-timeout: 5s # Short, so that you can watch it. The default is 5m.
     salver.dev/sample-request: '{"instances": [[6.8, 2.8, 4.8, 1.4], [5.1, 3.5, 1.4, 0.2]]}'
 spec:
   predictor:
