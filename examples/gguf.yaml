@@ -1,4 +1,5 @@
-# A quantised language model on llama.cpp's server, for chat and embeddings. docs/reference/language-models.md shows how to call it.
+# A quantised language model on llama.cpp's server, for chat and embeddings.
+# docs/tasks/serve-a-language-model.md shows how to call it.
 #
 #   salver up examples/gguf.yaml
 apiVersion: serving.kserve.io/v1beta1

@@ -1,4 +1,5 @@
-# A small language model from Hugging Face, behind the OpenAI chat API. docs/reference/language-models.md shows how to call it.
+# A small language model from Hugging Face, behind the OpenAI chat API.
+# docs/tasks/serve-a-language-model.md shows how to call it.
 #
 #   salver up examples/llm.yaml
 apiVersion: serving.kserve.io/v1beta1

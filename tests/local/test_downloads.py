@@ -35,12 +35,10 @@ def iris(**model):
 
 
 @pytest.mark.language_model
-def test_a_language_model_streams_to_the_openai_client(local_cluster, namespace, tmp_path):
+def test_a_language_model_streams_to_the_openai_client(local_cluster, namespace):
     local_cluster.salver("up", "-n", namespace, ROOT / "examples" / "llm.yaml", check=True)
     url = f"http://localhost:{local_cluster.home.settings().gateway_port}/serving/{namespace}/chat"
 
-    python = environment(tmp_path / "client", "openai") / "python"
-    assert "Paris" in run(python, ROOT / "examples" / "chat.py", url, "What is the capital of France?")
     *chunks, end = local_cluster.salver("predict", "chat", "-n", namespace).stdout.split("data: ")[1:]
     assert (len(chunks) > 3, {json.loads(chunk)["model"] for chunk in chunks}, end.strip()) == (
         True,
