@@ -33,7 +33,7 @@ def localize(document: Document, settings: Settings, python: Path | None) -> Doc
     if TRAINED_MODEL.describes(obj):
         for place, fields, name in _uris(obj):
             if path := _on_disk(document, place, fields[name], absolute_too=True):
-                fields[name] = model_url(path, _fingerprint([path]), settings)
+                fields[name] = model_url(path, fingerprint([path]), settings)
     elif INFERENCE_SERVICE.describes(obj):
         _localize_service(document, obj, python)
     for place, fields in mappings_in(obj):
@@ -65,7 +65,7 @@ def _localize_service(document: Document, service: Manifest, python: Path | None
         if not _COMPONENT.fullmatch(place):
             continue
         # A component's annotations reach its pod template, so a model that was saved again rolls over.
-        added = {_FILES_ANNOTATION: _fingerprint(models[place])} if place in models else {}
+        added = {_FILES_ANNOTATION: fingerprint(models[place])} if place in models else {}
         added |= {PYTHON_ANNOTATION: str(python)} if python else {}
         if added and isinstance(annotations := component.get("annotations") or {}, dict):
             component["annotations"] = added | annotations
@@ -97,7 +97,7 @@ def _on_disk(document: Document, place: str, value: object, *, absolute_too: boo
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
-def _fingerprint(paths: Iterable[Path]) -> str:
+def fingerprint(paths: Iterable[Path]) -> str:
     """Of the names, sizes and times of the files, which is quick for a model of any size."""
     digest = hashlib.sha256()
     for path in paths:

@@ -1,0 +1,50 @@
+"""What `salver up` says in the end: where each resource answers, or why one does not."""
+
+import shlex
+from collections.abc import Sequence
+
+from salver.local.endpoint import curl_line, locate
+from salver.local.home import Home
+from salver.local.resources import title_of
+from salver.local.sample_request import sample_request
+from salver.local.waiting import NotReady
+from serving.api.inference_service import is_stopped
+from serving.api.status import ServingObject
+from serving.kube.client import Client
+from serving.kube.objects import annotations_of, key_of
+
+_MOST_SHOWN = 12
+
+
+async def describe_ready(client: Client, home: Home, resources: Sequence[ServingObject]) -> str:
+    paragraphs = [await _describe(client, home, resource) for resource in resources[:_MOST_SHOWN]]
+    if (rest := len(resources) - _MOST_SHOWN) > 0:
+        paragraphs.append(f"{rest} more are Ready; `salver status` lists them.\n")
+    return "\n".join([*(paragraphs or ["The local cluster is running.\n"]), _export_line(home)])
+
+
+async def describe_failure(client: Client, home: Home, error: NotReady) -> str:
+    from salver.why.explain import explain
+    from salver.why.fetch import gather_facts
+    from salver.why.text import format_chain
+
+    chain = explain(await gather_facts(client, error.resource))
+    _, _, links = format_chain(chain, terminal=False).partition("\n")
+    namespace, name = key_of(error.resource)
+    target = name + (f" -n {namespace}" if namespace != "default" else "")
+    closing = f"The cluster is still running: `salver logs {target}` shows more, and `salver down` stops it."
+    return f"{error.message}\n{links}\n\n{closing}\n{_export_line(home)}"
+
+
+async def _describe(client: Client, home: Home, resource: ServingObject) -> str:
+    if is_stopped(annotations_of(resource)):
+        return f"{title_of(resource)} is stopped.\n"
+    if (endpoint := await locate(client, resource, home)) is None:
+        return f"{title_of(resource)} is Ready. It has no route through the gateway.\n"
+    host = f" (Host: {endpoint.host})" if endpoint.host else ""
+    curl = curl_line(resource, endpoint, await sample_request(client, resource, endpoint), home.run)
+    return f"{title_of(resource)} is Ready at {endpoint.url}{host}\n\n  {curl}\n"
+
+
+def _export_line(home: Home) -> str:
+    return f"export KUBECONFIG={shlex.quote(str(home.kubeconfig))}"
