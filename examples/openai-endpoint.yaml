@@ -1,4 +1,4 @@
-# One OpenAI base URL for two models, of which one sleeps while nobody calls it. See docs/reference/openai-endpoint.md.
+# One OpenAI base URL for two models, of which one sleeps while nobody calls it. See docs/tasks/one-openai-endpoint.md.
 #
 #   salver up examples/openai-endpoint.yaml
 #   curl localhost:8080/serving/default/models/v1/models

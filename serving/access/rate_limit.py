@@ -36,7 +36,8 @@ class RateLimit:
         bucket.counted = now
         if bucket.tokens < 1:
             bucket.usage.refused += 1
-            message = f"the rate limit is {rate.count} requests in {rate.seconds} s for each caller"
+            allowed = "1 request" if rate.count == 1 else f"{rate.count} requests"
+            message = f"the rate limit is {allowed} in {rate.seconds} s for each caller"
             raise TooManyRequests(message, (1 - bucket.tokens) / per_second)
         bucket.tokens -= 1
         bucket.usage.admitted += 1
