@@ -8,7 +8,6 @@ from functools import partial
 
 import grpc
 import httpx
-from prometheus_client.parser import text_string_to_metric_families
 
 from serving.access.control import AccessControl
 from serving.access.counter import MOST_CALLERS, MOST_MODELS, MOST_SERIES, Counter
@@ -23,6 +22,7 @@ from serving.http.messages import Response
 from serving.http.server import Server
 from serving.load.inquiries import Inquiries
 from tests.harness.http_peers import on_uvloop
+from tests.harness.scraping import samples_in
 from tests.harness.waiting import eventually
 
 ALICE, BOB = ({"Authorization": f"Bearer {name}-key"} for name in ("alice", "bob"))
@@ -203,8 +203,7 @@ async def test_prometheus_gets_the_counts_without_health_checks_or_made_up_model
     await pod.status(ALICE | {"x-status": "404"}, "/v2/models/made-up/infer")
     async with httpx.AsyncClient(trust_env=False, verify=False) as client:
         page = (await client.get(f"http://127.0.0.1:{pod.report_port}/metrics")).text
-    samples = [sample for family in text_string_to_metric_families(page) for sample in family.samples]
-    assert [each.labels for each in samples if each.name == "salver_requests_total" and each.value] == [
+    assert [each.labels for each in samples_in(page) if each.name == "salver_requests_total" and each.value] == [
         {"model": "(other)", "caller": "alice", "outcome": "client_error"},
         {"model": "iris", "caller": "alice", "outcome": "ok"},
     ]

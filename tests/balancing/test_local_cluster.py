@@ -7,11 +7,11 @@ from itertools import count
 
 import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.prefix_routing.workloads import words
 from tests.harness.kube import load_yaml
 from tests.harness.local_cluster import EXAMPLES
+from tests.harness.scraping import samples_in
 from tests.harness.waiting import wait_for
 
 pytestmark = [pytest.mark.language_model, pytest.mark.timeout(1800)]
@@ -29,8 +29,7 @@ def test_a_prefix_is_processed_once_its_tokens_are_counted_and_pods_roll_without
 
     def metric(name):
         pages = (http.get(f"http://{pod['status']['podIP']}:9480/metrics").text for pod in kube.list("Pod"))
-        families = (family for page in pages for family in text_string_to_metric_families(page))
-        return [each for family in families for each in family.samples if each.name == name]
+        return [each for page in pages for each in samples_in(page) if each.name == name]
 
     def total(name):
         return sum(each.value for each in metric(name) if each.labels == {"model": "helper", "caller": "alice"})

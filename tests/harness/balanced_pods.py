@@ -5,10 +5,10 @@ from contextlib import ExitStack
 
 import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from salver.local.ports import free_port
 from tests.harness.agent import Agent
+from tests.harness.scraping import samples_in
 from tests.harness.waiting import wait_for
 
 
@@ -22,7 +22,7 @@ class BalancedPod:
 
     def metric(self, name, **labels):
         page = httpx.get(f"http://127.0.0.1:{self.report_port}/metrics", trust_env=False, verify=False).text
-        samples = (each for family in text_string_to_metric_families(page) for each in family.samples)
+        samples = samples_in(page)
         return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
 
 

@@ -7,7 +7,6 @@ import zlib
 
 import grpc
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from graph.router.mesh import Mesh
 from serving.http.messages import Response
@@ -15,6 +14,7 @@ from serving.http.pool import Pool
 from serving.http.urls import Origin
 from tests.harness.http_peers import answer, on_uvloop, read_message, tls_contexts
 from tests.harness.routers import Models, graph, hard, node, start_router, step
+from tests.harness.scraping import samples_in
 
 TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 SENT = [
@@ -43,8 +43,7 @@ def received(request):
 
 
 async def samples(router):
-    families = text_string_to_metric_families((await router.get("/metrics")).text)
-    found = (sample for family in families for sample in family.samples if sample.value)
+    found = (sample for sample in samples_in((await router.get("/metrics")).text) if sample.value)
     return {(sample.name, *sorted(sample.labels.values())): sample.value for sample in found}
 
 
