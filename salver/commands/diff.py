@@ -51,8 +51,8 @@ def command(
     A runtime or the inferenceservice-config ConfigMap in the files shows its effect on every service that uses it.
     Exits with 0 if nothing would change, 1 if something would, and 2 if an object would be refused or on an error.
 
-    It uses the local cluster if that is running, unless --context, --kubeconfig or $KUBECONFIG chooses another. There it
-    shows what `salver up` would do, so it also sees a model or code that was saved again.
+    It uses the local cluster if that is running, unless --context, --kubeconfig or $KUBECONFIG chooses another.
+    On the local one it shows what `salver up` would do, so it also sees a model or code that was saved again.
 
     \b
     Example:

@@ -27,6 +27,14 @@ DOWNLOAD: Advice = (
     (r"", "Correct storageUri: it must name the folder or file that holds the model."),
 )
 
+_ANY_SERVER: Advice = (
+    (
+        r"cuda out of memory|outofmemory",
+        "The model does not fit the GPU. Use a larger one, more of them, or less context.",
+    ),
+    (r"unrecognized arguments|unknown flag|flag provided but not", "Correct the container's args."),
+)
+
 LOAD: Advice = (
     (DISK_FULL.pattern, FREE_THE_DISK),
     (r"git lfs pointer", "Run `git lfs pull` where the model is kept, and upload it again."),
@@ -49,11 +57,7 @@ LOAD: Advice = (
         r"|module \S+ has no attribute|it was saved by",
         "The image lacks libraries or versions that the model needs. Set runtimeVersion or image to match.",
     ),
-    (
-        r"cuda out of memory|outofmemory",
-        "The model does not fit the GPU. Use a larger one, more of them, or less context.",
-    ),
-    (r"unrecognized arguments|unknown flag|flag provided but not", "Correct the container's args."),
+    *_ANY_SERVER,
     (
         # Salver's server starts every cause with "Cannot load model NAME:".
         r"cannot read|cannot load(?! model \S+:)|is cut off|failed to load"
@@ -61,6 +65,13 @@ LOAD: Advice = (
         "The model file is damaged or is not in the format that modelFormat names. Export it and upload it again.",
     ),
     (r"", "Mend what the log reports: the model's files, or the container's command, args and env."),
+)
+
+OWN_CODE: Advice = (
+    (DISK_FULL.pattern, FREE_THE_DISK),
+    (r"no module named|importerror", "Add the library to the image, or on the local cluster to your --python."),
+    *_ANY_SERVER,
+    (r"", "Mend what the log reports: the container's code, or its command, args and env."),
 )
 
 SCHEDULING: Advice = (

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from textwrap import shorten
 
-from salver.why.advice import DOWNLOAD, FREE_THE_DISK, LOAD, SCHEDULING, Advice, advise
+from salver.why.advice import DOWNLOAD, FREE_THE_DISK, LOAD, OWN_CODE, SCHEDULING, Advice, advise
 from salver.why.chain import Evidence, Link, State, broken, not_reached, ok, waiting, worst
 from salver.why.containers import Container, containers_of
 from salver.why.facts import Facts
@@ -19,6 +19,7 @@ from serving.integrations.provisioning import WAITING_FOR_NODES
 from serving.kube.objects import is_ready, key_of, labels_of
 from serving.kube.shapes import Pod
 from serving.redaction import redact
+from serving.render.component_metadata import COMPONENT_LABEL
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
 _START_FAILURES = ("CreateContainerError", "RunContainerError")
@@ -158,7 +159,8 @@ def _load(pod: Pod, facts: Facts) -> Link:
     if failed := next((each for each in servers if each.has_failed), None):
         if _killed_by_probe(pod, failed, facts):
             return ok("load", "The server starts.")
-        return _failure("load", f"Container {failed.name} exits instead of serving.", LOAD, pod, failed, facts)
+        advice = LOAD if _serves_by_runtime(pod, facts) else OWN_CODE
+        return _failure("load", f"Container {failed.name} exits instead of serving.", advice, pod, failed, facts)
     if not all(each.is_running for each in servers):
         return not_reached("load")
     restarted = [
@@ -193,7 +195,7 @@ def _failure(name: str, summary: str, advice: Advice, pod: Pod, container: Conta
     written = (container.last_exit.get("message") or "").strip()
     # One line is the program's own last word. More are the end of its log, which may have lost the cause.
     is_own_word = bool(written) and "\n" not in written
-    crash = None if is_own_word else find_crash(facts.log(pod, container.name))
+    crash = None if is_own_word or container.was_killed else find_crash(facts.log(pod, container.name))
     cause = crash.cause if crash else exit_cause(container)
     log = list(facts.log_evidence(pod, container.name, crash))
     report = cause or "".join(each.text for each in log)
@@ -210,6 +212,11 @@ def _out_of_memory(name: str, pod: Pod, container: Container, facts: Facts) -> L
     setting = "storageInitializer.memoryLimit in inferenceservice-config" if _source(container) else None
     fix = f"Raise {setting or 'resources.limits.memory, and requests.memory with it'}."
     return broken(name, f"Container {container.name} ran out of memory{limit}.", evidence, fix)
+
+
+def _serves_by_runtime(pod: Pod, facts: Facts) -> bool:
+    is_predictor = labels_of(pod).get(COMPONENT_LABEL, "predictor") == "predictor"
+    return is_predictor and "model" in (facts.spec.get("predictor") or ())
 
 
 def _killed_by_probe(pod: Pod, container: Container, facts: Facts) -> bool:

@@ -37,6 +37,11 @@ class ObservedContainer:
         return self.waiting.get("reason") == "CrashLoopBackOff"
 
     @property
+    def was_killed(self) -> bool:
+        """By SIGKILL or SIGTERM, so nothing that it logged is the cause."""
+        return self.last_exit.get("exitCode") in (137, 143)
+
+    @property
     def ran_out_of_memory(self) -> bool:
         return self.last_exit.get("reason") == "OOMKilled"
 

@@ -31,8 +31,8 @@ _ERROR = re.compile(
 _CONSEQUENCE = re.compile(
     r"CancelledError|KeyboardInterrupt|SystemExit|GeneratorExit|HaltServer|Event loop (is closed|stopped before)"
     r"|Task was destroyed|Application (startup|shutdown) failed|Worker failed to boot|Exception in worker process"
-    r"|Worker \(pid:[0-9]+\) |[Ss]hutting down|exiting due to|failed to load all models|See root cause above"
-    r"|Some of the models failed to load|Traceback \(most recent|^(ERROR:?)?\s*$"
+    r"|Worker \(pid:[0-9]+\) |ERROR\W+Shutting down|due to model loading error|failed to load all models"
+    r"|See root cause above|Some of the models failed to load|Traceback \(most recent|^(ERROR:?)?\s*$"
 )
 _JSON_LEVELS = ("level", "levelname", "severity")
 _JSON_TEXTS = ("msg", "message", "event", "error", "err")

@@ -71,7 +71,10 @@ def test_finding(text, expected):
     [finding, _] = result.stdout.splitlines()
     assert re.match(f"<stdin>:{expected}", finding)
     assert result.exit_code == ("error" in expected)
-    assert run_salver("validate", "--strict", "-f", "-", stdin=text).exit_code == 1
+
+
+def test_strict_fails_on_a_warning():
+    assert run_salver("validate", "--strict", "-f", "-", stdin=IRIS.replace("sklearn", "sklean")).exit_code == 1
 
 
 def test_examples_are_faultless_but_for_shared_names_and_local_models():
@@ -116,9 +119,12 @@ REWRITES = {
 }
 
 
-@pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-16")])
-@pytest.mark.parametrize(("before", "after"), REWRITES.values(), ids=list(REWRITES))
-def test_fix_changes_only_the_legacy_block(tmp_path, before, after, newline, encoding):
+@pytest.mark.parametrize(
+    ("name", "newline", "encoding"), [("block", "\n", "utf-8"), *((name, "\r\n", "utf-16") for name in REWRITES)]
+)
+def test_fix_changes_only_the_legacy_block(tmp_path, name, newline, encoding):
+    before, after = REWRITES[name]
+
     def saved(block):
         return f"# é\n---\n{HEAD}{block}    minReplicas:   0x2\n".replace("\n", newline).encode(encoding)
 

@@ -1,6 +1,9 @@
 """`salver why` on services that really fail, side by side on the local cluster."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -26,7 +29,7 @@ def model(uri=IRIS, format_name="sklearn", **fields):
 
 
 def custom(*code, **fields):
-    run = {"command": ["python", *(code or ("-m", "http.server", "--bind=127.0.0.1", "8080"))]}
+    run = {"command": ["python", *(code or ("-um", "http.server", "--bind=127.0.0.1", "8080"))]}
     return {"containers": [{"name": "kserve-container", "image": "python", **run, **fields}]}
 
 
@@ -145,6 +148,19 @@ def test_every_link_of_a_ready_service_holds(tenant):
     chain = json.loads(why(tenant, "healthy", "-o", "json").stdout)
 
     assert ({link["state"] for link in chain["links"]}, chain["unseen"]) == ({"ok"}, [])
+
+
+def test_logs_ends_quietly_when_its_reader_has_gone(cluster):
+    arguments = ["logs", "healthy", "-n", NAMESPACE]
+    wait_for(lambda: "Serving HTTP" in cluster.salver(*arguments).stdout)
+    reader, writer = os.pipe()
+    os.close(reader)
+
+    with os.fdopen(writer) as pipe:
+        command = [sys.executable, "-m", "salver", *arguments, "--follow"]
+        result = subprocess.run(command, env=os.environ | cluster.env, stdout=pipe, stderr=subprocess.PIPE, timeout=120)
+
+    assert result.stderr == b""
 
 
 def test_a_user_who_may_not_read_pods_gets_the_managers_word(kubeconfig_of):

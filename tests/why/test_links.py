@@ -256,6 +256,13 @@ def test_the_cause(facts, link, state, words):
     assert words in printed(facts)
 
 
+def test_own_code_that_fails_is_not_taken_for_a_damaged_model():
+    facts = service(pod(server=exited(message="cannot read settings")))
+    facts.spec["predictor"] = {"containers": [{"name": "kserve-container"}]}
+
+    assert "the container's code" in explain(facts).culprit.fix
+
+
 def test_the_status_has_the_cause_alone():
     diagnosis = diagnose_pods([pod(server=exited(message=TRACEBACK + "INFO: Shutting down\n"))])
 
