@@ -6,8 +6,9 @@ import socket
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.metadata import version
+from typing import NamedTuple
 
 import aiohttp
 import msgspec
@@ -15,7 +16,7 @@ from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from serving.kube.credentials import Credentials
-from serving.kube.errors import ApiError, KubeError, NotLeading, Unreachable, error_for
+from serving.kube.errors import ApiError, Expired, KubeError, NotLeading, Unreachable, error_for, is_unavailable
 from serving.kube.outage import OutageMonitor
 from serving.kube.rates import TokenBucket
 
@@ -26,6 +27,14 @@ _PROBE_SECONDS = 3
 _CONNECT_SECONDS = 10
 _NO_ANSWER = (aiohttp.ClientError, OSError, TimeoutError)
 _CUT_SHORT = (aiohttp.ServerDisconnectedError, aiohttp.ClientPayloadError, ConnectionResetError)
+
+
+class _Request(NamedTuple):
+    method: str
+    url: URL
+    timeout: float
+    body: bytes | None = None
+    headers: Mapping[str, str] | None = None
 
 
 class _FencedBody(aiohttp.BytesPayload):
@@ -84,10 +93,10 @@ class Transport:
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
         """The body of a successful answer."""
-        attempt = 0
+        request, attempt = _Request(method, self._url(path, params), self._timeout, body, headers), 0
         while True:
             try:
-                async with self.open(method, path, params, body, headers) as response:
+                async with self._open(request) as response:
                     return await response.read()
             except Unreachable as error:
                 # A write that was cut short may have happened, so only a read is safe to repeat.
@@ -95,37 +104,33 @@ class Transport:
                 if method != "GET" or attempt > _RETRIES or not isinstance(error.__cause__, _CUT_SHORT):
                     raise
 
-    @asynccontextmanager
-    async def open(
-        self,
-        method: str,
-        path: str,
-        params: Mapping[str, str] | None = None,
-        body: bytes | None = None,
-        headers: Mapping[str, str] | None = None,
-        timeout: float | None = None,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    def open(
+        self, method: str, path: str, params: Mapping[str, str] | None = None, *, timeout: float | None = None
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         """A successful answer whose body has yet to be read."""
+        return self._open(_Request(method, self._url(path, params), timeout or self._timeout))
+
+    def _url(self, path: str, params: Mapping[str, str] | None = None) -> URL:
         url = URL(self.credentials.server + path, encoded=True)
-        if params:
-            url = url.extend_query(params)
+        return url.extend_query(params) if params else url
+
+    @asynccontextmanager
+    async def _open(self, request: _Request) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
-            async with await self._succeed(method, url, body, headers or {}, timeout or self._timeout) as response:
+            async with await self._succeed(request) as response:
                 yield response
         except _NO_ANSWER as error:
-            self.requests["<error>", method] += 1
+            self.requests["<error>", request.method] += 1
             self._suspect_outage()
             raise self._explain(error) from error
 
-    async def _succeed(
-        self, method: str, url: URL, body: bytes | None, headers: Mapping[str, str], timeout: float
-    ) -> aiohttp.ClientResponse:
+    async def _succeed(self, request: _Request) -> aiohttp.ClientResponse:
         retries, reauthenticated = 0, False
         while True:
             if self._limit and (wait := self._limit.reserve()):
                 await asyncio.sleep(wait)
-            response = await self._attempt(method, url, body, headers, timeout)
-            self.requests[str(response.status), method] += 1
+            response = await self._attempt(request)
+            self.requests[str(response.status), request.method] += 1
             if response.status < 300:
                 self._last_succeeded = True
                 return response
@@ -137,15 +142,15 @@ class Transport:
             if error.code == 401 and not reauthenticated:
                 self.credentials.authorization.refused()
                 reauthenticated = True
-            elif _is_overload(error) and pause.isdecimal() and retries < _RETRIES:
+            elif is_unavailable(error) and not isinstance(error, Expired) and pause.isdecimal() and retries < _RETRIES:
                 retries += 1
                 await self.outages.sleep(int(pause))
             else:
                 raise error
 
-    async def _attempt(
-        self, method: str, url: URL, body: bytes | None, headers: Mapping[str, str], timeout: float
-    ) -> aiohttp.ClientResponse:
+    async def _attempt(self, request: _Request) -> aiohttp.ClientResponse:
+        method, url, timeout, body, headers = request
+        headers = headers or {}
         if authorization := await self.credentials.authorization.header():
             headers = {**headers, "Authorization": authorization}
         data: bytes | _FencedBody | None = body
@@ -168,9 +173,8 @@ class Transport:
             self.outages.suspect()
 
     async def _is_ready(self) -> bool:
-        url = URL(f"{self.credentials.server}/readyz", encoded=True)
         try:
-            async with await self._attempt("GET", url, None, {}, _PROBE_SECONDS) as response:
+            async with await self._attempt(_Request("GET", self._url("/readyz"), _PROBE_SECONDS)) as response:
                 await response.read()
         except (*_NO_ANSWER, KubeError):
             return False
@@ -182,10 +186,6 @@ class Transport:
             return NotLeading(str(error.__cause__))
         cause = "it timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
         return Unreachable(f"no answer from the API server at {self.credentials.server}: {cause}")
-
-
-def _is_overload(error: ApiError) -> bool:
-    return error.code == 429 or (error.code >= 500 and type(error) is ApiError)
 
 
 def _refusal(code: int, body: bytes) -> ApiError:
