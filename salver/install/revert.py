@@ -61,6 +61,8 @@ class Revert:
     """What `salver install` replaced, if it did."""
     mid_rollout: list[ServingObject]
     sleeping: list[Key]
+    protected: list[str]
+    """The services and graphs that ask for keys."""
     impacts: list[Impact]
 
     @property
@@ -72,6 +74,8 @@ class Revert:
         return discovery.is_salver(self.manager) and is_serving(self.manager)
 
     def lines(self) -> Iterator[str]:
+        if self.protected:
+            yield f"KServe checks no keys, so anybody will be able to call {some_of(self.protected)}."
         for service in self.mid_rollout:
             yield f"{describe(service)}: its new revision gets all the traffic. {_rollout_of(service).message}"
         if self.sleeping:
@@ -95,22 +99,24 @@ async def prepare(client: Client, namespace: str | None) -> Revert:
         await read_backup(client, namespace),
         await _mid_rollout(client) if discovery.is_salver(manager) else [],
         await scaled_to_zero.behind_activator(client),
+        await _protected(client),
         await for_each_parent(await _as_on_kserve(client, namespace), impact_on),
     )
     # With no manager there is no webhook either, so the user could not mend the spec if we insisted.
     if revert.salver_runs and (unfit := [each for each in revert.mid_rollout if _rollout_of(each).reason in _UNPROVEN]):
         causes = "".join(f"\n  {describe(each)}: {_rollout_of(each).message}" for each in unfit)
         raise UserError(f"KServe would give these revisions all the traffic. Apply the last good spec first:{causes}")
-    if revert.salver_runs and (protected := await _protected(client)):
+    if revert.salver_runs and revert.protected:
         raise UserError(
-            f"KServe checks no keys, and would let anybody call {some_of(protected)}. "
+            f"KServe checks no keys, and would let anybody call {some_of(revert.protected)}. "
             f"Protect them in another way and remove the annotation {AUTH_SECRET}, or delete them."
         )
     return revert
 
 
 async def _protected(client: Client) -> list[str]:
-    return [describe(each) for kind in PARENTS for each in await client.list(kind) if access_mode(each) == "keys"]
+    parents = [each for kind in PARENTS for each in await discovery.list_if_served(client, kind)]
+    return [describe(each) for each in parents if access_mode(each) == "keys"]
 
 
 async def carry_out(client: Client, revert: Revert, deadline: Deadline) -> None:

@@ -201,9 +201,12 @@ def switched(bare_cluster, kserve):
 def test_back_does_without_a_manager_that_is_down(bare_cluster, kserve, switched):
     switched.stop()
     bare_cluster.kube.patch("Deployment", MANAGER, {"status": {"availableReplicas": 0}}, subresource="status")
+    kserve.patch("InferenceGraph", "chain", {"metadata": {"annotations": {"salver.dev/auth-secret": "team"}}})
 
-    assert "Deleted Ingress team/chain" in bare_cluster.salver("migrate", "--back", "--yes")
+    output = bare_cluster.salver("migrate", "--back", "--yes")
 
+    assert "anybody will be able to call InferenceGraph team/chain" in output
+    assert "Deleted Ingress team/chain" in output
     assert kserve.get("Ingress", "chain") is None
     assert kserve.get("Deployment", "chain")
 
