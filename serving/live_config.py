@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from configmap.config import Config, load_config
-from configmap.decoding import CONFIG_MAP_NAME, ConfigError
+from configmap.decoding import CONFIG_MAP_NAME, ConfigError, Section
 from serving.kube.cluster import Cluster
 from serving.kube.kinds import CONFIG_MAP
 from serving.kube.objects import Key
@@ -50,7 +50,8 @@ class LiveConfig:
         previous = self._current
         self._current, self.errors = load_config(new.get("data") or {}, previous)
         for error in self.errors:
-            message = f"{error}; the last good value stays in force" if previous else str(error)
+            is_kept = previous and isinstance(previous.sections.get(error.key), Section)
+            message = f"{error}; the last good value stays in force" if is_kept else str(error)
             log.error("%s", message)
             self._events.record(new, "Warning", "InvalidConfiguration", message)
         if previous is not None and previous != self._current:
