@@ -27,6 +27,7 @@ from serving.kube.shapes import Deployment
 
 FIELD_MANAGER = "salver-install"
 _OLDEST_KUBERNETES = (1, 30)  # For a webhook's matchConditions and a container's preStop sleep.
+_READS_AT_ONCE = 4  # Each further one opens a connection, whose handshake costs more than several reads.
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,13 @@ async def wait_until_serving(client: Client, objects: Sequence[AnyObject], deadl
 
 async def find_live(client: Client, objects: list[Manifest]) -> list[Manifest]:
     """The cluster's own version of each object that it has."""
-    return [obj for obj in await asyncio.gather(*(client.get(kind_of(obj), key_of(obj)) for obj in objects)) if obj]
+    connections = asyncio.Semaphore(_READS_AT_ONCE)
+
+    async def read(obj: Manifest) -> Manifest | None:
+        async with connections:
+            return await client.get(kind_of(obj), key_of(obj))
+
+    return [live for live in await asyncio.gather(*map(read, objects)) if live]
 
 
 def _installed_options(namespace: str, manager: Deployment | None) -> Options:

@@ -47,9 +47,9 @@ def test_one_pass_installs_everything_and_a_second_changes_nothing(bare_cluster)
     assert len(bare_cluster.crds()) == 6
 
 
-def test_an_upgrade_leaves_alone_what_models_are_made_from(bare_cluster):
+def test_an_upgrade_leaves_alone_what_models_are_made_from_until_asked(bare_cluster):
     kube = bare_cluster.kube
-    bare_cluster.install("--registry=registry.test/ml", "--tag=1")
+    bare_cluster.install("--registry=registry.test/ml", "--tag=old")
     bare_cluster.drop_webhooks()
     kube.create(IRIS)
     kube.delete("ClusterServingRuntime", "salver-onnxserver")  # Putting it back would move `iris` off Triton.
@@ -66,10 +66,6 @@ def test_an_upgrade_leaves_alone_what_models_are_made_from(bare_cluster):
     assert container(kube)["image"] == container(kube, "salver-activator")["image"] == "registry.test/ml/manager:2"
     assert (container(kube)["args"], kube.get("Deployment", MANAGER)["spec"]["replicas"]) == (arguments, 3)
 
-
-def test_update_runtimes_moves_every_image_and_no_other_setting(bare_cluster):
-    kube = bare_cluster.kube
-    bare_cluster.install("--tag=old")
     router = {"Image": "salver/router:old", "headers": {"propagate": ["Trace"]}}
     kube.patch("ConfigMap", "inferenceservice-config", {"data": {"router": json.dumps(router)}})
     bare_cluster.drop_webhooks()
@@ -77,7 +73,7 @@ def test_update_runtimes_moves_every_image_and_no_other_setting(bare_cluster):
 
     after = what_models_are_made_from(kube)
     assert ":old" not in json.dumps(after)
-    assert after["router"] == {"image": "salver/router:new", "headers": {"propagate": ["Trace"]}}
+    assert after["router"] == {"image": "registry.test/ml/router:new", "headers": {"propagate": ["Trace"]}}
 
 
 def test_a_single_namespace_install_has_no_rights_elsewhere_and_stays_so(bare_cluster):
@@ -101,8 +97,6 @@ def test_a_single_namespace_install_has_no_rights_elsewhere_and_stays_so(bare_cl
 
 
 def test_confining_an_install_does_not_abandon_services(bare_cluster):
-    bare_cluster.install()
-    bare_cluster.drop_webhooks()
     bare_cluster.kube.create(IRIS)
     assert "abandon the InferenceServices in default" in bare_cluster.install("--single-namespace", succeeds=False)
 
@@ -129,20 +123,19 @@ def test_a_dry_run_prints_the_objects_and_writes_none(bare_cluster):
 
 def test_a_timeout_says_why_the_pods_are_not_ready(bare_cluster):
     kube = bare_cluster.kube
-    bare_cluster.install()
+    kube.add_namespace("kserve")
+    kube.create(manifests.load("base/manager.yaml")[0])
     refused = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota: pods"}
     kube.patch(
-        "Deployment", MANAGER, {"status": {"observedGeneration": 1, "conditions": [refused]}}, subresource="status"
+        "Deployment", MANAGER, {"status": {"observedGeneration": 9, "conditions": [refused]}}, subresource="status"
     )
     assert "cannot create pods: exceeded quota" in bare_cluster.salver("install", "--timeout=1", succeeds=False)
 
 
 def test_uninstall_leaves_users_resources_and_what_they_need(bare_cluster):
     kube = bare_cluster.kube
-    bare_cluster.install()
-    bare_cluster.drop_webhooks()
     service = kube.create(IRIS)
-    bare_cluster.install()
+    bare_cluster.install("--update-runtimes")
     before = what_models_are_made_from(kube)
     assert "pass --yes" in bare_cluster.salver("uninstall", succeeds=False)
     assert "runs in namespace kserve" in bare_cluster.salver("uninstall", "--yes", "-n", "default", succeeds=False)

@@ -16,7 +16,9 @@ async def proxy(api_server, tmp_path):
 
 
 @pytest.fixture
-async def client(proxy):
+async def client(proxy, api_server, monkeypatch):
+    # The proxy has no TLS, and loading the system's roots would take longer than most of these tests.
+    monkeypatch.setenv("SSL_CERT_FILE", str(api_server.pki.authority.certificate))
     async with await Client.connect(proxy.kubeconfig) as connected:
         yield connected
 

@@ -117,9 +117,9 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize("restarted", [False, True], ids=["while running", "while stopped"])
 @pytest.mark.parametrize("edit", EDITS.values(), ids=list(EDITS))
-async def test_an_edit_is_undone(bench, namespace, edit, restarted):
+async def test_an_edit_made_while_nobody_watched_is_undone(bench, namespace, edit):
+    """Each must be found by comparing. Any edit that is seen to happen leads to an apply, as the next test shows."""
     child = deployment(
         namespace,
         args=["--serve"],
@@ -130,8 +130,7 @@ async def test_an_edit_is_undone(bench, namespace, edit, restarted):
     await bench.apply(child)
     template = bench.live["spec"]["template"]
     bench.edit_container(**edit)
-    if restarted:
-        await bench.restart()
+    await bench.restart()
     await bench.apply(child)
     assert bench.live["spec"]["template"] == template
     assert await bench.apply(child) == []
