@@ -1,4 +1,4 @@
-"""Against Kueue itself. Needs KUEUE_MANAGER and KUEUE_SOURCE; see docs/reference/capacity.md."""
+"""Against Kueue itself. Needs KUEUE_MANAGER and KUEUE_SOURCE; see docs/tested.md."""
 
 import pytest
 
