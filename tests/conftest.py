@@ -12,6 +12,9 @@ from serving.startup import lasting_objects
 # Cloud SDKs look for credentials at the instance metadata address unless told not to.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 
+# Numerical libraries start a thread for each core, and those spin when the cores are busy.
+os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
 # Container images often turn bytecode off. Each of the many processes that tests start would then compile Salver anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
