@@ -29,7 +29,7 @@ from serving.plan.status import StatusBuilder
 from serving.plan.undo import Undo, earlier_revision
 from serving.plan.verdicts import PROMOTED, listed
 from serving.render.deployment import render_deployment, template_hash
-from serving.render.errors import SpecError
+from serving.render.errors import SpecError, checked_settings
 from serving.render.workload import Workload
 from serving.view import View
 
@@ -58,10 +58,7 @@ class RolloutPlanner:
     _events: list[Event] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
-        try:
-            self.settings = RolloutSettings.of(self.status.service.annotations)
-        except ValueError as error:
-            raise SpecError("InvalidRollout", f"Annotation {error}") from error
+        self.settings = checked_settings(RolloutSettings, self.status.service.annotations, "InvalidRollout")
         self.live = self._deployment(self.workload.name)
 
     def plan(self) -> Rollout:

@@ -12,6 +12,7 @@ from serving.trained_model.api import TrainedModel
 _NAME = re.compile(r"[a-zA-Z0-9_-]+")
 _SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _SCHEMES = ("s3://", "gs://", "https://", "http://")
+_LOCAL_PREFIXES = ("file://", "/", "./", "../", "~/")
 _LONGEST_URI = 8192
 _ANNOTATIONS = {**CopySettings.parsers(), SAMPLE_REQUEST: str}
 
@@ -49,8 +50,12 @@ def _problems(model: TrainedModel) -> Iterator[Problem]:
 def _uri_problems(uri: str) -> Iterator[Problem]:
     # The URI is not quoted, since it may hold a password or a signature.
     path = "spec.model.storageUri"
-    if not uri.startswith(_SCHEMES):
-        yield Problem(path, "the agent cannot download this kind of URI", f"start it with one of {', '.join(_SCHEMES)}")
+    schemes = f"one of {', '.join(_SCHEMES)}"
+    if uri.startswith(_LOCAL_PREFIXES):
+        fix = f"upload the model and start its URI with {schemes}, or apply this file locally with `salver up`"
+        yield Problem(path, "the agent cannot read a path on your disk", fix)
+    elif not uri.startswith(_SCHEMES):
+        yield Problem(path, "the agent cannot download this kind of URI", f"start it with {schemes}")
     elif not uri.split("/")[2]:
         yield Problem(path, "names no bucket or host", "write it as s3://bucket/path or https://host/path")
     elif len(uri) > _LONGEST_URI:

@@ -37,6 +37,12 @@ def test_a_bad_model_is_refused_unless_already_stored(model, path):
     assert (refusals(model), refusals(model, model)) == ([path], [])
 
 
+@pytest.mark.parametrize("uri", ["file:///srv/a", "/srv/a", "./a", "../a", "~/a"])
+def test_a_local_path_is_pointed_to_salver_up(uri):
+    (problem,) = validate_trained_model(TrainedModel.parse(trained_model("a", uri=uri)))
+    assert "`salver up`" in problem.fix
+
+
 def test_memory_may_be_respelt_but_not_changed():
     assert refusals(trained_model("a", "1024Mi"), trained_model("a", "1Gi")) == []
     assert refusals(trained_model("a", "2Gi"), trained_model("a", "1Gi")) == ["spec.model.memory"]

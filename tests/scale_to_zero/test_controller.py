@@ -7,7 +7,7 @@ import pytest
 from serving.integrations.istio import AUTHORIZATION_POLICY
 from serving.integrations.keda import SCALED_OBJECT
 from serving.kube.client import Client
-from serving.scale_to_zero.records import BUSY, IDLE, Target, claims_of
+from serving.scale_to_zero.records import BUSY, IDLE, Activation, Target, claims_of
 from serving.scale_to_zero.restore import restore_services
 from tests.harness.activators import NAME, Sleeper, add_activators
 from tests.harness.stand_ins import ready_deployments
@@ -82,7 +82,7 @@ def test_a_new_model_is_tried_at_once_but_a_new_timeout_restarts_nothing(manager
     sleeper.wait(1, "Awake")
 
 
-def test_keda_is_paused_for_as_long_as_it_sleeps(sleeper, kube):
+def test_keda_is_paused_for_as_long_as_it_sleeps_and_a_deleted_service_leaves_no_lease(sleeper, kube):
     sleeper.put_to_sleep(**{"serving.kserve.io/autoscalerClass": "keda"})
     scaled_object = kube.get(SCALED_OBJECT, NAME)
     assert (scaled_object["metadata"]["annotations"][PAUSE], scaled_object["spec"]["minReplicaCount"]) == ("0", 1)
@@ -90,6 +90,11 @@ def test_keda_is_paused_for_as_long_as_it_sleeps(sleeper, kube):
     sleeper.claim(one=BUSY)
     sleeper.wait(1, "Awake")
     assert PAUSE not in kube.get(SCALED_OBJECT, NAME)["metadata"]["annotations"]
+
+    kube.delete("InferenceService", "m")
+    wait_for(lambda: not kube.get("InferenceService", "m"))
+    kube.delete("Service", NAME)
+    wait_for(lambda: not sleeper.lease())
 
 
 def test_a_service_without_an_autoscaler_stays_awake_once_woken(manager, sleeper, kube):
@@ -100,32 +105,28 @@ def test_a_service_without_an_autoscaler_stays_awake_once_woken(manager, sleeper
     assert sleeper.deployment()["metadata"]["generation"] == 3
 
 
-POLICIES = [
-    {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": {"podSelector": {}}},
-    {"apiVersion": "security.istio.io/v1", "kind": "AuthorizationPolicy", "spec": {}},
-]
+NETWORK_POLICY = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": {"podSelector": {}}}
+MESH_POLICY = {"apiVersion": "security.istio.io/v1", "kind": "AuthorizationPolicy", "spec": {}}
+DENY = {"metadata": {"name": "deny"}}
 
 
-@pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: policy["kind"])
-def test_a_policy_takes_the_activators_out_of_the_path(sleeper, kube, policy):
+def test_a_policy_takes_the_activators_out_of_the_path_even_while_the_service_has_an_error(sleeper, kube):
     sleeper.put_to_sleep()
-    kube.create(policy | {"metadata": {"name": "deny"}})
+    kube.create(MESH_POLICY | DENY)
     sleeper.wait(1, "Refused")
-    assert f"{policy['kind']} {kube.namespace}/deny" in sleeper.condition()["message"]
+    assert f"AuthorizationPolicy {kube.namespace}/deny" in sleeper.condition()["message"]
     wait_for(sleeper.is_direct)
 
-    kube.delete(policy["kind"] if policy is POLICIES[0] else AUTHORIZATION_POLICY, "deny")
+    kube.delete(AUTHORIZATION_POLICY, "deny")
     sleeper.claim(one=IDLE)
     sleeper.wait(0, "Asleep")
 
-
-def test_even_while_the_service_has_an_error(sleeper, kube):
-    sleeper.put_to_sleep()
     kube.patch("InferenceService", "m", {"spec": {"predictor": {"model": {"runtime": "absent"}}}})
     wait_for(lambda: kube.condition("InferenceService", "m")["status"] == "False")
-    kube.create(POLICIES[0] | {"metadata": {"name": "deny"}})
+    kube.create(NETWORK_POLICY | DENY)
     wait_for(sleeper.is_direct)
     assert sleeper.deployment()["spec"]["replicas"] == 1
+    assert f"NetworkPolicy {kube.namespace}/deny" in Activation.of(kube.get("Service", NAME)).message
 
 
 def test_without_the_salver_key_nothing_sleeps(manager, sleeper, kube):
@@ -136,24 +137,7 @@ def test_without_the_salver_key_nothing_sleeps(manager, sleeper, kube):
         wait_for(lambda: not kube.condition("InferenceService", "m", "ScaleToZero"))
 
 
-def test_one_service_can_be_left_to_its_autoscaler(manager, sleeper, kube):
-    sleeper.create(**{"salver.dev/idle-timeout": "off", "serving.kserve.io/autoscalerClass": "keda"})
-    external = {"metric": {"backend": "prometheus", "query": "up"}, "target": {"value": 1}}
-    scaling = {"metrics": [{"type": "External", "external": external}]}
-    kube.patch("InferenceService", "m", {"spec": {"predictor": {"autoScaling": scaling}}})
-    wait_for(lambda: (found := kube.get(SCALED_OBJECT, NAME)) and found["spec"]["minReplicaCount"] == 0)
-    manager.settle(kube.namespace)
-    assert sleeper.is_direct()
-
-
-def test_a_deleted_service_leaves_no_lease(sleeper, kube):
-    sleeper.put_to_sleep()
-    kube.delete("InferenceService", "m")
-    wait_for(lambda: not kube.get("InferenceService", "m"))
-    kube.delete("Service", NAME)
-    wait_for(lambda: not sleeper.lease())
-
-
+@pytest.mark.disruptive
 def test_handing_back_needs_no_manager(manager, sleeper, kube):
     async def run():
         async with await Client.connect(manager.server.kubeconfig()) as client:

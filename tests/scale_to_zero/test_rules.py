@@ -2,6 +2,8 @@ import pytest
 
 from serving.scale_to_zero.actions import Action, next_action
 from serving.scale_to_zero.policies import authorization_obstacle, mtls_obstacle, network_obstacle
+from serving.scale_to_zero.records import SleepPolicy
+from tests.harness.world import World, service
 
 LABELS = {"app": "m"}
 OURS, OTHERS = {"matchLabels": LABELS}, {"matchLabels": {"app": "other"}}
@@ -27,6 +29,16 @@ def test_next_move(shape, asleep_at, needed, idle, move):
     status = {"observedGeneration": generation, "replicas": pods}
     deployment = {"metadata": {"generation": generation}, "spec": {"replicas": replicas}, "status": status}
     assert next_action(deployment, asleep_at, needed=needed, idle=idle) is move
+
+
+@pytest.mark.parametrize(("idle_timeout", "floor", "may_sleep"), [("1m", 1, True), ("off", 0, False)])
+def test_one_service_can_leave_zero_to_its_autoscaler(idle_timeout, floor, may_sleep):
+    annotations = {"salver.dev/idle-timeout": idle_timeout, "serving.kserve.io/autoscalerClass": "keda"}
+    external = {"metric": {"backend": "prometheus", "query": "up"}, "target": {"value": 1}}
+    scaling = {"minReplicas": 0, "autoScaling": {"metrics": [{"type": "External", "external": external}]}}
+    world = World().apply(service(annotations=annotations, predictor=scaling))
+    assert world.get("ScaledObject", "iris-predictor")["spec"]["minReplicaCount"] == floor
+    assert bool(SleepPolicy.of(world.get("Service", "iris-predictor"))) is may_sleep
 
 
 def policy(namespace="team", **spec):
