@@ -13,10 +13,10 @@ from salver.files.writing import to_yaml
 from salver.local.endpoint import gateway_port_of
 from salver.local.home import Home
 from salver.local.local_paths import localize
+from salver.local.restart_preview import add_local_restarts
 from salver.preview.changes import Change
 from salver.preview.children import has_pods
 from salver.preview.findings import Finding
-from salver.preview.local_restarts import add_local_restarts
 from salver.preview.offline import MANAGER_NAMESPACE, apply_offline
 from salver.preview.proposal import Effect, Proposal
 from salver.preview.snapshot import Snapshot
