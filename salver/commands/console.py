@@ -1,14 +1,18 @@
 """`salver console`"""
 
 import json
+import logging
 import os
 import sys
 import webbrowser
+from contextlib import aclosing
+from functools import partial
 
 import click
 
 from salver.commands.connection import Connection, cluster_options
 from salver.commands.options import namespace_option, output_option
+from salver.console.link import Link
 from salver.console.server import serve
 from salver.errors import UserError
 from serving.http.lifecycle import stop_signal
@@ -35,13 +39,17 @@ def command(
     Example:
       salver console -n team
     """
+    chosen = connection.or_local()
+    logging.getLogger("serving.kube").setLevel(logging.ERROR)  # The page tells of an outage.
 
     async def run(client: Client) -> None:
         # Bad credentials should end the command, and not leave a page that never fills.
         await client.request("GET", "/api")
         stopped = stop_signal()
+        where = None if all_namespaces else namespace or client.namespace
+        link = Link(client, partial(Client.connect, chosen.kubeconfig, chosen.context))
         try:
-            async with serve(client, None if all_namespaces else namespace or client.namespace, port) as url:
+            async with aclosing(link), serve(link, where, port) as url:
                 text = f"The console is at {url} (Ctrl-C stops it)"
                 click.echo(json.dumps({"url": url}) if output == "json" else text)
                 if _at_desktop() if browse is None else browse:
@@ -51,7 +59,7 @@ def command(
             cause = os.strerror(error.errno) if error.errno else error
             raise UserError(f"cannot listen on port {port}: {cause}; choose another with --port") from error
 
-    connection.or_local().run(run)
+    chosen.run(run)
 
 
 def _at_desktop() -> bool:

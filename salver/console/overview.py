@@ -1,21 +1,24 @@
 """What the page lists: each resource, reduced to what is shown."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from configmap.quantity import quantity_or_none
 from graph.api import InferenceGraph
+from salver.console.revisions import rollout_warning, runs_its_spec, traffic_split
 from serving.api.access import access_mode
 from serving.api.conditions import Condition
 from serving.api.inference_service import InferenceService, is_stopped
 from serving.api.model_loading import loads_on_demand
-from serving.api.status import InferenceServiceStatus, ServingObject
+from serving.api.status import ServingObject
 from serving.diagnosis.pods import DOWNLOADING
 from serving.integrations.access import NOT_ENFORCED_YET
 from serving.kube.objects import Key, Manifest, annotations_of, key_of, labels_of
 from serving.redaction import redact
 from serving.trained_model.allocation import memory_limit
 from serving.trained_model.api import ALLOCATED_LABEL
+from serving.trained_model.loaded import LOADED
 
 # Ready is False while these last, and yet nothing is wrong.
 _IN_PROGRESS = (
@@ -27,6 +30,7 @@ _IN_PROGRESS = (
     "SchedulingGated",
     NOT_ENFORCED_YET,
 )
+_ON_EVERY_POD = re.compile(r"loaded on (\d+) of \1 replicas")
 
 
 def overview(
@@ -41,25 +45,6 @@ def overview(
         own = by_parent.pop(key_of(service), [])
         entries += [_service(service, own), *own]
     return entries + [model for orphans in by_parent.values() for model in orphans]
-
-
-def traffic_split(status: InferenceServiceStatus) -> list[Manifest]:
-    """The predictor's revisions or canaries, and the percentage of requests that each gets."""
-    targets = ((status.get("components") or {}).get("predictor") or {}).get("traffic") or ()
-    shares = [
-        {
-            "name": target.get("revisionName", ""),
-            "role": "latest" if target.get("latestRevision") else target.get("tag", ""),
-            "percent": target.get("percent") or 0,
-        }
-        for target in targets
-    ]
-    canaries: list[Manifest] = [
-        {"name": canary.get("name", ""), "role": "canary", "percent": canary.get("trafficPercent") or 0}
-        for canary in status.get("canaryStatuses") or ()
-    ]
-    rest = 100 - sum(canary["percent"] for canary in canaries)
-    return shares or [{"name": "predictor", "role": "stable", "percent": rest}, *canaries]
 
 
 def _entry(resource: ServingObject, **own: object) -> Manifest:
@@ -97,7 +82,10 @@ def _service(manifest: ServingObject, models: Sequence[Manifest]) -> Manifest:
         format=predictor.model.model_format.name if predictor.model else "custom",
         source=redact(predictor.storage_uri or "", {}),
         components=list(service.components),
-        traffic=traffic_split(service.status),
+        traffic=traffic_split(service),
+        runsItsSpec=runs_its_spec(service),
+        warning=rollout_warning(manifest, service) if _state(manifest) == "ok" else None,
+        onDemand=loads_on_demand(manifest),
         memory=memory if predictor.is_multi_model else None,
     )
 
@@ -106,6 +94,7 @@ def _model(manifest: ServingObject) -> Manifest:
     spec = manifest.get("spec") or {}
     source = spec.get("model") or {}
     memory = max(int(quantity_or_none(source.get("memory", 0)) or 0), 0)
+    loaded = Condition.of(manifest, LOADED)
     return _entry(
         manifest,
         parent=spec.get("inferenceService", ""),
@@ -113,6 +102,9 @@ def _model(manifest: ServingObject) -> Manifest:
         source=redact(source.get("storageUri", ""), {}),
         memory=memory,
         placed=ALLOCATED_LABEL in labels_of(manifest),
+        # An agent that loads every model shows its list to no proxy, so the manager's word on it is used.
+        isOnEveryPod=loaded.is_true and bool(_ON_EVERY_POD.fullmatch(loaded.message)),
+        loaded=loaded.message,
     )
 
 

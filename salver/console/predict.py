@@ -1,8 +1,9 @@
 """Sends a trial prediction on the page's behalf."""
 
 import asyncio
+import json
 import time
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -31,8 +32,7 @@ async def sample_request(client: Client, resource: ServingObject) -> Manifest:
     body = annotations_of(resource).get(SAMPLE_REQUEST, "").strip()
     path = request_path(resource, body.encode())
     endpoint = await _endpoint(client, resource)
-    body = body or (_V2_SAMPLE if path.startswith("/v2/") else _V1_SAMPLE)
-    return {"url": endpoint.url if endpoint else "", "path": path, "body": body}
+    return {"url": endpoint.url if endpoint else "", "path": path, "body": body or _shape(resource, path)}
 
 
 async def predict(client: Client, resource: ServingObject, path: str, body: bytes, key: bytes | None) -> Manifest:
@@ -47,7 +47,7 @@ async def predict(client: Client, resource: ServingObject, path: str, body: byte
         async with (
             http,
             asyncio.timeout(_TIMEOUT),
-            http.stream("POST", url + quote(path, safe="/:"), content=body, headers=headers) as response,
+            http.stream("POST", url + path, content=body, headers=headers) as response,
         ):
             async for chunk in response.aiter_bytes():
                 received += chunk
@@ -56,6 +56,7 @@ async def predict(client: Client, resource: ServingObject, path: str, body: byte
     except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
         raise UserError(f"No answer from {url}: {str(error) or 'it timed out'}.") from error
     return {
+        "path": path,
         "status": response.status_code,
         "milliseconds": round(1000 * (time.monotonic() - began)),
         "timing": response.headers.get("Server-Timing", ""),
@@ -63,6 +64,12 @@ async def predict(client: Client, resource: ServingObject, path: str, body: byte
         "body": received[:MAX_BODY].decode(errors="replace"),
         "truncated": len(received) > MAX_BODY,
     }
+
+
+def _shape(resource: ServingObject, path: str) -> str:
+    if path.endswith("/chat/completions"):
+        return json.dumps({"model": key_of(resource).name, "messages": [{"role": "user", "content": "Hello"}]})
+    return _V2_SAMPLE if path.startswith("/v2/") else _V1_SAMPLE
 
 
 async def _endpoint(client: Client, resource: ServingObject) -> Endpoint | None:

@@ -1,13 +1,14 @@
 // What `salver why` prints: the links as a track, and the culprit with its evidence and fix.
 
-import { html } from "./dom.js";
+import { html, withCode } from "./dom.js";
 import { linkTo } from "./resources.js";
 
 const MARKS = { ok: "✓", broken: "✕", waiting: "…", unseen: "?", "not-reached": "" };
 
-export function chainView(chain) {
+export function chainView(chain, warning) {
   const unseen = chain.unseen.length && html("p", { class: "unseen-note" }, `Could not read: ${chain.unseen.join(", ")}.`);
-  return [links(chain), unseen];
+  const unexplained = !chain.cause && warning?.message;
+  return [links(chain), unexplained && html("div", { class: "cause warning" }, html("p", {}, withCode(unexplained))), unseen];
 }
 
 function links(chain) {
@@ -36,8 +37,4 @@ function cause(link) {
     link.evidence.map(({ source, text }) => html("figure", {}, html("figcaption", {}, source), html("pre", {}, text))),
     link.fix && html("p", { class: "fix" }, html("b", {}, "Fix"), html("span", {}, withCode(link.fix))),
   );
-}
-
-function withCode(text) {
-  return text.split("`").map((piece, index) => (index % 2 ? html("code", {}, piece) : piece));
 }

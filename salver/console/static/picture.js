@@ -3,7 +3,7 @@
 // A piece of the picture is {width, above, below, draw(x, y)}. Its track enters at (x, y) and leaves at (x + width, y).
 
 import { html, svg } from "./dom.js";
-import { linkTo } from "./resources.js";
+import { STATES, linkTo, reasonOf, stateOf } from "./resources.js";
 
 const GAP = 26;
 const BEND = 26;
@@ -50,8 +50,9 @@ function callPiece(step, findTarget) {
   const target = step.serviceName || step.serviceUrl.replace(/^https?:\/\//, "");
   const found = step.serviceName && findTarget(step.serviceName);
   const kind = step.serviceName ? (found?.format ?? "not found") : "URL";
-  const notes = [step.name !== target && step.name, kind, found?.parent && `in ${found.parent}`, step.dependency === "Hard" && "hard"];
-  const state = step.serviceName ? (found?.state ?? "broken") : "external";
+  const trouble = found && stateOf(found) !== "ok" && (found.warning ? reasonOf(found) : STATES[found.state]);
+  const notes = [trouble, step.name !== target && step.name, kind, found?.parent && `in ${found.parent}`, step.dependency === "Hard" && "hard"];
+  const state = step.serviceName ? (found ? stateOf(found) : "broken") : "external";
   return box(target, notes.filter(Boolean).join(" · "), state, found && linkTo(found));
 }
 
