@@ -10,7 +10,6 @@ import msgspec
 from graph.api import INFERENCE_GRAPH
 from salver.console.link import Link
 from salver.console.overview import overview
-from salver.local.endpoint import gateway_port_of, with_port
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.status import ServingObject
 from serving.kube.client import Client
@@ -62,7 +61,7 @@ class Feed:
         informers: list[Informer[ServingObject]] = [
             Informer(client, kind, namespaces=namespaces, optional=True) for kind in KINDS
         ]
-        changed, port = asyncio.Event(), gateway_port_of(client)
+        changed = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
             for informer in informers:
                 informer.subscribe(lambda old, new: changed.set())
@@ -72,7 +71,7 @@ class Feed:
             while True:
                 changed.clear()
                 began = time.monotonic()
-                self._entries = overview(*([with_port(each, port) for each in store.list()] for store in informers))
+                self._entries = overview(*(informer.list() for informer in informers))
                 self._publish([self._absence(each) for each in informers if not each.available], is_current=True)
                 # A busy cluster changes faster than anyone can read, so most of the time goes to other things.
                 await asyncio.sleep(max(_SHORTEST_PAUSE, 10 * (time.monotonic() - began)))

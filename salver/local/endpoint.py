@@ -47,15 +47,6 @@ def gateway_port_of(client: Client) -> int | None:
     return None
 
 
-def with_port(resource: ServingObject, gateway_port: int | None) -> ServingObject:
-    """With a `status.url` fit to show. The manager writes it for a gateway on port 80, which needs root."""
-    url = urlsplit((resource.get("status") or {}).get("url") or "")
-    if gateway_port is None or url.netloc.rpartition(".")[2] != "localhost":
-        return resource
-    url = url._replace(netloc=f"{url.netloc}:{gateway_port}")
-    return resource | {"status": resource["status"] | {"url": url.geturl()}}
-
-
 async def find_host(client: Client, resource: ServingObject) -> ServingObject | None:
     """The resource that `host_of` names, or None if a TrainedModel's parent does not exist."""
     return await client.get(INFERENCE_SERVICE, host_of(resource)) if TRAINED_MODEL.describes(resource) else resource
