@@ -49,7 +49,7 @@ class Activity:
     async def of(self, client: Client, resource: ServingObject) -> Manifest:
         """Raises KubeError if the pods cannot be listed."""
         uid = resource["metadata"]["uid"]
-        history = self._histories[uid] = self._histories.pop(uid, None) or _History()
+        history = self._histories[uid] = self._histories.pop(uid, _History())
         if len(self._histories) > _MOST_RESOURCES:
             self._histories.popitem(last=False)
         async with history.lock:

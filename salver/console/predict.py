@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 import httpx
 
 from salver.errors import UserError
-from salver.local.endpoint import Endpoint, find_host, gateway_port_of, locate, request_path
+from salver.local.endpoint import Endpoint, find_host, gateway_port_of, locate, name_in_requests, request_path
 from salver.local.home import Home
 from salver.local.ports import LOOPBACK
+from salver.local.sample_request import sample_request
 from salver.sent_key import authorization
 from serving.api.access import access_mode
 from serving.api.own_annotations import SAMPLE_REQUEST
@@ -27,11 +28,14 @@ _V1_SAMPLE = '{"instances": [[1.0, 2.0, 3.0, 4.0]]}'
 _V2_SAMPLE = '{"inputs": [{"name": "input-0", "shape": [1, 4], "datatype": "FP32", "data": [1.0, 2.0, 3.0, 4.0]}]}'
 
 
-async def sample_request(client: Client, resource: ServingObject) -> Manifest:
-    """What the box starts with: the resource's own sample, or else the shape of a request in its protocol."""
-    body = annotations_of(resource).get(SAMPLE_REQUEST, "").strip()
-    path = request_path(resource, body.encode())
+async def first_request(client: Client, resource: ServingObject) -> Manifest:
+    """What the box starts with: the resource's sample, or else the shape of a request in its protocol."""
     endpoint = await _endpoint(client, resource)
+    body = annotations_of(resource).get(SAMPLE_REQUEST, "").strip()
+    # Making one up sends requests to the model, which opening a page must not do on a shared cluster.
+    if endpoint and gateway_port_of(client):
+        body = await sample_request(client, resource, endpoint) or ""
+    path = request_path(resource, body.encode())
     return {"url": endpoint.url if endpoint else "", "path": path, "body": body or _shape(resource, path)}
 
 
@@ -68,7 +72,7 @@ async def predict(client: Client, resource: ServingObject, path: str, body: byte
 
 def _shape(resource: ServingObject, path: str) -> str:
     if path.endswith("/chat/completions"):
-        return json.dumps({"model": key_of(resource).name, "messages": [{"role": "user", "content": "Hello"}]})
+        return json.dumps({"model": name_in_requests(resource), "messages": [{"role": "user", "content": "Hello"}]})
     return _V2_SAMPLE if path.startswith("/v2/") else _V1_SAMPLE
 
 

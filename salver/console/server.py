@@ -16,7 +16,7 @@ from salver.console.activity import Activity
 from salver.console.feed import KINDS, Feed
 from salver.console.guard import add_protective_headers, refuse_other_sites
 from salver.console.link import Link
-from salver.console.predict import MAX_BODY, predict, sample_request
+from salver.console.predict import MAX_BODY, first_request, predict
 from salver.errors import UserError
 from salver.local.endpoint import request_path
 from salver.sent_key import only_key
@@ -112,7 +112,7 @@ class _Routes:
         return web.json_response(explain(facts).to_json())
 
     async def sample(self, request: web.Request) -> web.StreamResponse:
-        return web.json_response(await sample_request(self.link.client, await self._resource(request)))
+        return web.json_response(await first_request(self.link.client, await self._resource(request)))
 
     async def path(self, request: web.Request) -> web.StreamResponse:
         return web.json_response({"path": request_path(await self._resource(request), await request.read())})

@@ -37,8 +37,10 @@ export class Trial {
     this.card = card("Try it", form);
   }
 
+  // A sample may be made from the model's signature, so it is asked for again once the model is Ready.
   async aimAt(entry) {
-    if (this.#target && idOf(entry) === idOf(this.#target) && entry.url === this.#target.url) return;
+    const aim = (each) => each && [idOf(each), each.url, each.state === "ok"].join();
+    if (aim(entry) === aim(this.#target)) return;
     this.#target = entry;
     const sample = await call(entry, "sample").catch((error) => replace(this.#answer, failure(error)));
     if (!sample || this.#target !== entry) return;
