@@ -100,9 +100,8 @@ def _check_workload(workload: Workload, written: WithPodSpec, path: str, base: s
 
 def _check_merged(merged: Manifest, own: Manifest, path: str, base: str) -> Iterator[Problem]:
     """`own` was laid over a container of `base`. Admission has reported what is wrong with `own` by itself."""
-    if any(problem.unworkable for problem in check_resources(own, path)):
-        return
-    requests, limits = resources_of(own, "requests"), resources_of(own, "limits")
+    reported = {problem.path.rpartition("[")[2][:-1] for problem in check_resources(own, path) if problem.unworkable}
+    requests, limits = (resources_of(own, side).keys() - reported for side in ("requests", "limits"))
     for name, request, limit in requests_over_limits(merged):
         if name in requests:
             cause = f"{request} is above the limit of {limit} that {base} sets"
@@ -110,7 +109,7 @@ def _check_merged(merged: Manifest, own: Manifest, path: str, base: str) -> Iter
         elif name in limits:
             cause = f"{limit} is below the request of {request} that {base} sets"
             yield unworkable(f"{path}.resources.limits[{name}]", cause, f"set requests.{name} too")
-    for name in filter(is_device, requests):
+    for name in sorted(filter(is_device, requests)):
         request, limit = resources_of(merged, "requests").get(name, ""), resources_of(merged, "limits").get(name, "")
         if not limit or (quantity_or_none(request) or 0) < (quantity_or_none(limit) or 0):
             cause = "Kubernetes takes a request for a device only with an equal limit"

@@ -155,6 +155,14 @@ def test_what_looks_wrong_is_a_warning(objects, words):
     assert words in finding
 
 
+def test_a_wrong_unit_hides_nothing_of_another_resource():
+    found = findings(service(resources={"requests": {"memory": "8Gi"}, "limits": {"cpu": "500M"}}))
+    assert sorted(each.split(":")[0] for each in found) == [
+        f"error {M}.resources.limits[cpu]",
+        f"error {M}.resources.requests[memory]",
+    ]
+
+
 @pytest.mark.parametrize("objects", FAULTLESS.values(), ids=list(FAULTLESS))
 def test_faultless(objects):
     assert findings(*objects) == []
