@@ -13,6 +13,7 @@ import click
 
 from salver.commands.options import Command
 from salver.errors import UserError
+from salver.local.disk import naming_full_disk
 from salver.local.home import Home
 from salver.local.lifecycle import wait_until_running
 from serving.kube.client import FIELD_MANAGER, Client
@@ -79,4 +80,5 @@ def cluster_options(command: Command) -> Command:
 def run_locally(home: Home, work: Work[Result]) -> Result:
     """Raises UserError if the cluster is not running, and waits for one that is starting."""
     wait_until_running(home)
-    return Connection(str(home.kubeconfig)).run(work, field_manager="salver-up")
+    with naming_full_disk(home):
+        return Connection(str(home.kubeconfig)).run(work, field_manager="salver-up")

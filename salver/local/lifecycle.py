@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from salver.errors import UserError
 from salver.local.components import log_tail
+from salver.local.disk import naming_full_disk, with_lack_of_space
 from salver.local.home import Home, RunState, Settings, try_lock
 from salver.local.ports import free_port, is_free
 from salver.local.processes import MARKER, kill_remaining
@@ -22,7 +23,7 @@ _STOP_SECONDS = 30
 def start(home: Home, port: int | None) -> None:
     """Start the supervisor unless it is running. It does not wait for the cluster."""
     home.create()
-    with home.lock.open("a") as lock:
+    with naming_full_disk(home), home.lock.open("a") as lock:
         while not try_lock(lock):
             if home.is_running() and (run := home.run_state()) and run.phase in ("starting", "running"):
                 if port not in (None, current := home.settings().gateway_port):
@@ -77,7 +78,9 @@ def why_stopped(home: Home) -> str:
     run = home.run_state()
     if run is None or run.phase == "stopped":
         return run.failure if run else ""
-    return f"its supervisor (process {run.pid}) died. {log_tail(home.logs / 'supervisor.log')}"
+    return with_lack_of_space(
+        f"its supervisor (process {run.pid}) died. {log_tail(home.logs / 'supervisor.log')}", home
+    )
 
 
 def stop(home: Home) -> bool:
