@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Awaitable, Callable
+from functools import cache
 from pathlib import Path
 
 import aiohttp
@@ -42,6 +43,11 @@ async def until_answered(request: Callable[[], Awaitable[object]]) -> None:
         await asyncio.sleep(0.03)
 
 
+@cache
+def marked_crds() -> list[Manifest]:
+    return [_marked(crd) for crd in (*manifests.crds(), *istio_crds())]
+
+
 async def install_api(client: Client, webhook_url: str, ca_bundle: str, gateway_port: int) -> None:
     """All that the manager needs before it starts."""
     await _ensure(client, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
@@ -51,11 +57,16 @@ async def install_api(client: Client, webhook_url: str, ca_bundle: str, gateway_
             "url": webhook_url + webhook["clientConfig"]["service"]["path"],
             "caBundle": ca_bundle,
         }
-    await asyncio.gather(
-        *(_install_crd(client, crd) for crd in (*manifests.crds(), *istio_crds())),
-        *(_ensure(client, obj) for obj in (*webhooks, _config_map(gateway_port))),
-    )
+    await asyncio.gather(*(_ensure(client, obj) for obj in (*marked_crds(), *webhooks, _config_map(gateway_port))))
     await _renew_settings(client, gateway_port)
+
+
+async def wait_until_served(client: Client) -> None:
+    """The API server prepares each CRD at the first request for its kind."""
+    await asyncio.gather(*(_list_one(client, crd["spec"]) for crd in marked_crds()))
+
+
+async def install_gateway(client: Client) -> None:
     await _ensure(client, manifests.load("components/istio-gateway/gateway.yaml")[0])
 
 
@@ -134,21 +145,26 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-async def _install_crd(client: Client, crd: Manifest) -> None:
-    await _ensure(client, crd)
-    spec = crd["spec"]
+async def _list_one(client: Client, spec: Manifest) -> None:
     path = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
     await until_answered(lambda: client.request("GET", path, params={"limit": "1"}))
 
 
+def _marked(obj: Manifest) -> Manifest:
+    """With a digest of itself."""
+    if _DIGEST in annotations_of(obj):
+        return obj
+    annotations = {**annotations_of(obj), _DIGEST: _digest(json.dumps(obj))}
+    return obj | {"metadata": obj["metadata"] | {"annotations": annotations}}
+
+
 async def _ensure(client: Client, obj: Manifest) -> None:
     """Write only what is absent or what this version of Salver ships differently, so that a user's edits last."""
-    kind, digest = kind_of(obj), _digest(json.dumps(obj))
+    kind, obj = kind_of(obj), _marked(obj)
     with contextlib.suppress(NotFound):
         stored = await client.request("GET", path_of(kind, *key_of(obj)), accept=METADATA_ONLY)
-        if annotations_of(stored).get(_DIGEST) == digest:
+        if annotations_of(stored).get(_DIGEST) == annotations_of(obj)[_DIGEST]:
             return
-    obj["metadata"]["annotations"] = {**annotations_of(obj), _DIGEST: digest}
     try:
         await client.apply(kind, obj, force=kind != kinds.CONFIG_MAP)
     except Conflict as error:

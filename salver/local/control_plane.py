@@ -28,6 +28,7 @@ class ControlPlane:
         self.url = f"https://{LOOPBACK}:{port}"
         self.pki = Pki(folder / "pki")
         self.tokens = self._tokens()
+        self.etcd_folder = folder / "etcd"
         self.etcd_port = free_port()
         self._etcd_url = f"https://{LOOPBACK}:{self.etcd_port}"
         self._etcd_peer_url = f"https://{LOOPBACK}:{free_port()}"
@@ -60,7 +61,7 @@ class ControlPlane:
         authority, server = self.pki.authority.certificate, self.pki.server
         return [
             str(self.binaries / "etcd"),
-            f"--data-dir={self.folder / 'etcd'}",
+            f"--data-dir={self.etcd_folder}",
             f"--listen-client-urls={self._etcd_url}",
             f"--advertise-client-urls={self._etcd_url}",
             f"--listen-peer-urls={self._etcd_peer_url}",
@@ -78,6 +79,16 @@ class ControlPlane:
             "--election-timeout=250",
             "--logger=zap",
             "--log-level=warn",
+        ]
+
+    def etcdctl(self) -> list[str]:
+        return [
+            str(self.binaries / "etcdctl"),
+            f"--endpoints={self._etcd_url}",
+            f"--cacert={self.pki.authority.certificate}",
+            f"--cert={self.pki.client.certificate}",
+            f"--key={self.pki.client.key}",
+            "--command-timeout=60s",
         ]
 
     def api_server(self) -> list[str]:
@@ -109,6 +120,8 @@ class ControlPlane:
             # The last two need a newer etcd. Size estimates, and watches that give no resourceVersion, would time out.
             "--feature-gates=ImageVolume=true,SizeBasedListCostEstimate=false,WatchList=false",
             "--profiling=false",
+            # Every user here is exempt from it.
+            "--enable-priority-and-fairness=false",
         ]
 
     def controller_manager(self) -> list[str]:
