@@ -3,18 +3,20 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from salver.files.documents import Document
 from salver.local.applying import apply_all
 from salver.local.home import Home
-from salver.local.resources import list_all
+from salver.local.resources import KINDS, deployment_of, list_all, runs_in
 from salver.local.restarts import current_pods, find_restarts, restart
 from salver.local.scope import RUNTIMES, Scope, runtime_of
 from serving.api.status import ServingObject
+from serving.diagnosis.pods import CRASHED, diagnose_pod
 from serving.kube.client import Client
 from serving.kube.kinds import DEPLOYMENT, POD
-from serving.kube.objects import Manifest, Reference, is_controlled_by, key_of
-from serving.kube.shapes import Deployment
+from serving.kube.objects import Manifest, Reference, is_controlled_by, is_observed, is_ready, key_of
+from serving.kube.shapes import Deployment, Pod
 
 _RUNTIME_SECONDS = 3
 
@@ -37,13 +39,27 @@ async def deploy(
     await _until_rendered(client, [each for each in resources if runtime_of(each) in edited], earlier)
 
     pods = current_pods(await client.list(POD), await client.list(DEPLOYMENT))
-    for each in await find_restarts(client, home, scope.pods(resources, pods)):
+    own_pods = scope.pods(resources, pods)
+    restarts = await find_restarts(client, home, own_pods)
+    for each in restarts:
         show(f"Restarting {each}")
         await restart(client, each.deployment)
+    restarted = {None, *(each.deployment for each in restarts)}
+    await _retry_crashed(client, [pod for pod in own_pods if deployment_of(pod) not in restarted], applied)
 
     # An object with `generateName` is known only by its uid.
     uids = {obj["metadata"]["uid"] for obj in (*applied, *scope.resources(resources, pods))}
     return [resource for resource in resources if resource["metadata"]["uid"] in uids]
+
+
+async def _retry_crashed(client: Client, pods: Sequence[Pod], applied: Sequence[Manifest]) -> None:
+    """The cure may be one that no digest shows, such as an installed library, and a back-off lasts up to a minute."""
+    ours = [cast(ServingObject, obj) for obj in applied if any(kind.describes(obj) for kind in KINDS)]
+    changed = [resource for resource in ours if not is_observed(resource)]
+    for pod in pods:
+        has_crashed = not is_ready(pod) and diagnose_pod(pod).reason == CRASHED
+        if has_crashed and not any(runs_in(resource, pod) for resource in changed):
+            await client.delete(POD, key_of(pod))
 
 
 async def _runtimes(client: Client, scope: Scope) -> dict[Reference, Manifest]:

@@ -33,7 +33,10 @@ async def describe_failure(client: Client, home: Home, error: NotReady) -> str:
     namespace, name = key_of(error.resource)
     target = name + (f" -n {namespace}" if namespace != "default" else "")
     closing = f"The cluster is still running: `salver logs {target}` shows more, and `salver down` stops it."
-    return f"{error.message}\n{links}\n\n{closing}\n{_export_line(home)}"
+    headline = error.message
+    if "See: kubectl logs" in headline and chain.root_cause:  # The status points to the log, which the chain has read.
+        headline = NotReady(error.resource, chain.root_cause.summary).message
+    return f"{headline}\n{links}\n\n{closing}\n{_export_line(home)}"
 
 
 async def _describe(client: Client, home: Home, resource: ServingObject) -> str:

@@ -12,7 +12,7 @@ from serving.api.access import access_mode
 from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE, is_stopped
 from serving.api.status import ModelStatus, ServingObject
-from serving.diagnosis.deployments import is_complete
+from serving.diagnosis.deployments import diagnose_rollout, is_complete, is_rolled_out
 from serving.diagnosis.pods import CRASHED, FATAL, diagnose_pod, setup_failure
 from serving.integrations.access import KEYS_ENFORCED, NOT_ENFORCED_YET
 from serving.kube.objects import annotations_of, is_controlled_by, is_ready, labels_of, true_condition
@@ -85,7 +85,7 @@ def progress_of(resource: ServingObject, deployments: Sequence[Deployment], pods
     enforced = access_mode(resource) != "keys" or true_condition(resource, KEYS_ENFORCED)
     if is_ready(resource) and current and enforced and all(_rolled_out(deployment, pods) for deployment in own):
         return _REPLACING if old_pods_answer else Progress(State.DONE)
-    return _pods_progress(pods, message)
+    return _pods_progress(_without_old_crashes(pods, own), message)
 
 
 def activators_ready(deployments: Sequence[Deployment], pods: Sequence[Pod]) -> bool:
@@ -93,6 +93,14 @@ def activators_ready(deployments: Sequence[Deployment], pods: Sequence[Pod]) -> 
     label, value = ACTIVATOR_PODS.split("=")
     theirs = [each for each in deployments if labels_of(each["spec"]["template"]).get(label) == value]
     return all(_rolled_out(deployment, pods) for deployment in theirs)
+
+
+def _without_old_crashes(pods: Sequence[Pod], deployments: Sequence[Deployment]) -> Sequence[Pod]:
+    """During an update that goes well, a pod that has failed is one of those that it replaces."""
+    newest = filter(None, (diagnose_rollout(deployment, pods) for deployment in deployments))
+    if all(map(is_rolled_out, deployments)) or any(diagnosis.fatal for diagnosis in newest):
+        return pods
+    return [pod for pod in pods if is_ready(pod) or not diagnose_pod(pod).fatal]
 
 
 def _lack_of_keys(resource: ServingObject) -> Condition | None:

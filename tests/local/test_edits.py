@@ -71,7 +71,9 @@ def test_up_serves_each_edit_or_shows_its_crash(local_cluster, kube, namespace, 
     assert (crashed.exit_code, "second_slip" in crashed.stderr, "first_slip" in crashed.stderr) == (1, True, False)
     assert answer() == "hello 1"
 
-    (project / "rules.py").write_text("ANSWER = 2")
+    (project / "rules.py").write_text("ANSWER = open('data').read()")
+    assert "FileNotFoundError" in up(check=False).stderr
+    (project / "data").write_text("2")
     assert "exited" not in up().stderr
     assert answer() == "hello 2"
 

@@ -107,13 +107,23 @@ RESTARTS = {
 }
 
 
-@pytest.mark.parametrize(("service", "pods", "expected"), RESTARTS.values(), ids=list(RESTARTS))
-def test_progress_during_a_restart(service, pods, expected):
+def deployment_with(**counts):
     owners = [{"uid": "1", "controller": True}]
     template = {"metadata": {"annotations": {RESTARTED: "now"}}}
-    deployment = named("Deployment", "app-predictor", namespace="default", generation=2, ownerReferences=owners) | {
+    return named("Deployment", "app-predictor", namespace="default", generation=2, ownerReferences=owners) | {
         "spec": {"replicas": 1, "selector": {"matchLabels": LABELS}, "template": template},
-        "status": {"observedGeneration": 2, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1},
+        "status": {"observedGeneration": 2, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1} | counts,
     }
 
-    assert progress_of(service, [deployment], pods).state == expected
+
+@pytest.mark.parametrize(("service", "pods", "expected"), RESTARTS.values(), ids=list(RESTARTS))
+def test_progress_during_a_restart(service, pods, expected):
+    assert progress_of(service, [deployment_with()], pods).state == expected
+
+
+def test_the_crash_that_an_update_has_cured_is_not_shown():
+    pods = [pod_with(name="app-0", stamp="now", status=CRASHED), pod_with(stamp="now", status=READY)]
+    service = service_with("True", transition="InProgress")
+
+    assert "exited" not in progress_of(service, [deployment_with(replicas=2)], pods).message
+    assert "exited" in progress_of(service, [deployment_with(replicas=2, updatedReplicas=2)], pods).message
