@@ -7,7 +7,6 @@
 #
 #   while sleep 0.05; do curl -s -d '{"instances": [[6.8, 2.8, 4.8, 1.4]]}' URL/v1/models/iris:predict; done
 #
-#   export KUBECONFIG=...  # as `up` prints it
 #   salver rollout status iris --wait 300
 #   salver kubectl events --for inferenceservice/iris
 #   salver rollout undo iris

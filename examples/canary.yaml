@@ -2,7 +2,6 @@
 #
 #   salver up examples/iris.yaml
 #   salver up examples/canary.yaml
-#   export KUBECONFIG=...  # as `up` prints it
 #   salver rollout status iris
 #   salver rollout promote iris
 apiVersion: serving.kserve.io/v1beta1
