@@ -15,6 +15,7 @@ from salver.commands.connection import run_locally
 from salver.commands.model_options import model_options
 from salver.commands.options import file_options, namespace_option
 from salver.commands.progress_line import progress_line
+from salver.commands.up_outcome import describe_failure, describe_ready
 from salver.errors import UserError
 from salver.files.documents import Document
 from salver.files.sources import STDIN
@@ -29,7 +30,6 @@ from salver.local.local_paths import localize
 from salver.local.node.capacity import set_capacity
 from salver.local.node.environments import interpreter_in
 from salver.local.node.errors import CannotPull
-from salver.local.outcome import describe_failure, describe_ready
 from salver.local.resources import list_all, title_of
 from salver.local.waiting import NotReady, wait_until_ready
 from salver.wording import some_of
