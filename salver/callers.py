@@ -11,7 +11,7 @@ from serving.access.keys import COMPONENTS, GRAPH_PREFIX, MOST_KEYS, keys_in
 from serving.kube.client import Client
 from serving.kube.errors import Conflict, NotFound
 from serving.kube.kinds import SECRET
-from serving.kube.objects import Key, Manifest
+from serving.kube.objects import Key, Manifest, secret_entries
 
 Callers = Mapping[str, list[bytes]]
 """Each one's keys, oldest first."""
@@ -105,4 +105,4 @@ async def _write(client: Client, secret: Key, stored: Manifest | None, data: Man
 
 
 def _callers_in(secret: Manifest) -> Callers:
-    return {caller: keys_in(base64.b64decode(entry or "")) for caller, entry in (secret.get("data") or {}).items()}
+    return {caller: keys_in(entry) for caller, entry in secret_entries(secret).items()}

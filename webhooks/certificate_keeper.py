@@ -13,7 +13,7 @@ from serving.kube.client import Client
 from serving.kube.cluster import Cluster
 from serving.kube.errors import Conflict, KubeError
 from serving.kube.kinds import MUTATING_WEBHOOK_CONFIGURATION, SECRET, VALIDATING_WEBHOOK_CONFIGURATION
-from serving.kube.objects import Key, Manifest, annotations_of
+from serving.kube.objects import Key, Manifest, annotations_of, secret_entries
 from serving.kube.outage import Backoff
 from webhooks.certificates import renew
 from webhooks.serving_certificate import ServingCertificate
@@ -82,7 +82,7 @@ class CertificateKeeper:
         secret = await self._client.get(SECRET, self._secret)
         if secret is None:
             raise KubeError(f"the Secret {self._secret} does not exist; create it empty, or mount a certificate")
-        stored = {name: base64.b64decode(value) for name, value in (secret.get("data") or {}).items()}
+        stored = secret_entries(secret)
         host = f"{self._service.name}.{self._service.namespace}.svc"
         # Making and checking RSA keys takes long enough to be felt in admission.
         data = await asyncio.to_thread(renew, stored, host, datetime.now(UTC), trusted)

@@ -43,7 +43,9 @@ def rates_table(rows: Mapping[Subject, Figures], by: Split | None, *, namespaces
 def unread_lines(unread: Mapping[Key, str], verdict: str) -> list[str]:
     lines = [printable(f"Pod {pod} {verdict}: {cause}") for pod, cause in sorted(unread.items())]
     rest = len(lines) - _MOST_UNREAD
-    return lines[:_MOST_UNREAD] + ([f"And {counted(rest, 'more pod')}; `salver top -o json` names them all."] if rest > 0 else [])
+    return lines[:_MOST_UNREAD] + (
+        [f"And {counted(rest, 'more pod')}; `salver top -o json` names them all."] if rest > 0 else []
+    )
 
 
 def rates_json(rows: Mapping[Subject, Figures], by: Split | None) -> list[Manifest]:

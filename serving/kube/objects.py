@@ -1,5 +1,6 @@
 """Kubernetes objects as plain JSON: the parts that all of them share, and how to name one by kind and by key."""
 
+import base64
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -114,6 +115,10 @@ def labels_of(obj: AnyObject) -> Mapping[str, str]:
 
 def annotations_of(obj: AnyObject) -> Mapping[str, str]:
     return metadata_of(obj).get("annotations") or {}
+
+
+def secret_entries(secret: AnyObject | None) -> dict[str, bytes]:
+    return {name: base64.b64decode(value or "") for name, value in ((secret or {}).get("data") or {}).items()}
 
 
 def controller_of(obj: AnyObject) -> OwnerReference | None:

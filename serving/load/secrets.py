@@ -11,7 +11,7 @@ from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden
 from serving.kube.kinds import SECRET
-from serving.kube.objects import Key, Manifest, is_controlled_by, key_of, owner_reference
+from serving.kube.objects import Key, is_controlled_by, key_of, owner_reference, secret_entries
 from serving.readings import Fault
 
 
@@ -42,7 +42,7 @@ async def read_keys(client: Client, owner: ServingObject, name: str) -> Keys:
         secret = await client.get(SECRET, Key(namespace, name))
     except Forbidden as error:
         return Keys(name, {}, "", _refusal(client, "SecretUnreadable", f"read Secret {name}", error))
-    entries = _entries(secret)
+    entries = secret_entries(secret)
     callers, fault = callers_by_digest(entries), None
     advice = f"so every request is refused. Make a key: salver keys create {resource} CALLER -n {namespace}"
     if secret is None:
@@ -66,15 +66,11 @@ async def ensure_token(client: Client, owner: ServingObject, known: bytes) -> To
         return Token(
             known, fault=_refusal(client, "TokenNotCreated", f"make Secret {key.name}, which pods need", error)
         )
-    if not (value := _entries(secret).get(TOKEN_FILE)):
+    if not (value := secret_entries(secret).get(TOKEN_FILE)):
         return Token(
             fault=Fault("NameConflict", f"Secret {key.name} has no {TOKEN_FILE}. Delete it, to have it made anew.")
         )
     return Token(value, is_controlled_by(secret, owner))
-
-
-def _entries(secret: Manifest | None) -> dict[str, bytes]:
-    return {name: base64.b64decode(value or "") for name, value in ((secret or {}).get("data") or {}).items()}
 
 
 def _refusal(client: Client, reason: str, task: str, error: Forbidden) -> Fault:

@@ -5,10 +5,10 @@ import os
 import signal
 
 import httpx
-from prometheus_client.parser import text_string_to_metric_families
 
 from salver.local.ports import free_port
 from tests.harness.manager_entry import run_manager
+from tests.harness.scraping import samples_in
 from tests.harness.waiting import wait_for
 
 _FORKS = multiprocessing.get_context("forkserver")
@@ -92,8 +92,7 @@ class ManagerProcess:
         return self._http.get(f"http://127.0.0.1:{self.metrics_port}{path}")
 
     def samples(self):
-        families = text_string_to_metric_families(self.get("/metrics").text)
-        return [sample for family in families for sample in family.samples]
+        return samples_in(self.get("/metrics").text)
 
     def metric(self, metric, /, **labels):
         """The sum of the samples that have those labels."""

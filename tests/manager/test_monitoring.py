@@ -5,7 +5,6 @@ import re
 import subprocess
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from salver import manifests
 from salver.local.binaries import CLUSTER
@@ -13,6 +12,7 @@ from serving.access.exposition import counts_page
 from serving.access.reports import Counts, Series, Tokens
 from tests.harness.manager import install_settings
 from tests.harness.manager_process import ManagerProcess
+from tests.harness.scraping import samples_in
 from tests.harness.waiting import wait_for
 
 FOLDER = manifests.root() / "monitoring"
@@ -73,8 +73,7 @@ def exported_by_pods():
     (endpoint,) = manifests.load("monitoring/scrape-requests.yaml")[0]["spec"]["podMetricsEndpoints"]
     added = {"namespace", *(rule.get("targetLabel") for rule in endpoint["relabelings"])}
     counts = Counts("", 0, [Series("iris", "alice", tokens=Tokens())])
-    families = text_string_to_metric_families(counts_page(counts).body.decode())
-    return {sample.name: set(sample.labels) | added for family in families for sample in family.samples}
+    return {sample.name: set(sample.labels) | added for sample in samples_in(counts_page(counts).body.decode())}
 
 
 def test_every_query_reads_metrics_and_labels_that_exist(exported):

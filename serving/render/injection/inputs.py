@@ -1,6 +1,5 @@
 """Everything that pod mutation reads, as one value."""
 
-import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,7 +7,7 @@ from typing import Self
 from configmap.config import Config
 from serving.api.status import ServingObject
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
-from serving.kube.objects import AnyKind, Key, Manifest, Reference, key_of
+from serving.kube.objects import AnyKind, Key, Manifest, Reference, key_of, secret_entries
 from serving.render.errors import SpecError
 from serving.view import View
 
@@ -55,10 +54,7 @@ class Inputs:
 def secret_data(secret: Manifest) -> dict[str, str]:
     """A Secret's values as text. `stringData` counts, since a Secret from a file has not met the API server."""
     try:
-        data = {
-            key: base64.b64decode(value or "").decode(errors="replace")
-            for key, value in (secret.get("data") or {}).items()
-        }
+        data = {key: value.decode(errors="replace") for key, value in secret_entries(secret).items()}
     except ValueError as error:
         raise InjectionError(f"Secret {secret['metadata']['name']} has a value that is not base64") from error
     return data | (secret.get("stringData") or {})
