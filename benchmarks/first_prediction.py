@@ -1,5 +1,6 @@
-"""The time from `salver up examples/iris.yaml` on a new cluster to a first prediction."""
+"""The time from `salver up MODEL` on a new cluster to the answer to the `curl` line that it prints."""
 
+import json
 import os
 import re
 import shlex
@@ -18,6 +19,7 @@ from benchmarks.harness.program import CHECKOUT, EXAMPLES
 from benchmarks.harness.tables import spread
 from salver.local.binaries import CLUSTER
 
+_MODEL = EXAMPLES / "models" / "iris" / "model.joblib"
 _CACHES = ("UV_CACHE_DIR", "RATTLER_CACHE_DIR", "XDG_CACHE_HOME")
 _OF_THIS_ENVIRONMENT = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "UV_PROJECT", "UV_NO_SYNC", "PYTHONPATH")
 
@@ -27,23 +29,34 @@ def measure(cluster: LocalCluster, arguments: Sequence[str]) -> float:
     began = time.monotonic()
     command = [*cluster.command, *arguments]
     with subprocess.Popen(
-        command, env=cluster.env, cwd=cluster.cwd, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        command, env=cluster.env, cwd=cluster.cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as up:
         for line in up.stderr or ():
             print(f"{time.monotonic() - began:6.1f} s  {line.strip()}", file=sys.stderr)
+        printed = up.stdout.read() if up.stdout else ""
     if up.returncode:
         raise Failure(f"{shlex.join(command)} exited with code {up.returncode}")
-    answer = cluster.salver("predict", "iris")
+    if not (line := re.search(r"^ *(curl .*)", printed, re.MULTILINE)):
+        raise Failure(f"{shlex.join(command)} printed no curl line:\n{printed}")
+    curl = shlex.split(line[1])
+    answer = subprocess.run([*curl, "--silent", "--noproxy", "*"], capture_output=True, text=True).stdout
     seconds = time.monotonic() - began
     print(f"{seconds:6.1f} s  {answer}", file=sys.stderr)
-    check_predictions(answer, [1, 0])
+    check_predictions(answer, _own_predictions(curl[curl.index("-d") + 1]))
     return seconds
+
+
+def _own_predictions(request: str) -> list[int]:
+    """What the model itself says, with no server."""
+    import joblib
+
+    return list(joblib.load(_MODEL).predict(json.loads(request)["instances"]).tolist())
 
 
 def measure_warm() -> float:
     CLUSTER.fetch()
     with local_cluster() as cluster:
-        return measure(cluster, ["up", str(EXAMPLES / "iris.yaml")])
+        return measure(cluster, ["up", str(_MODEL)])
 
 
 def measure_cold(repository: str) -> float:
@@ -82,6 +95,7 @@ def newcomers_environment(env: Mapping[str, str], folder: Path) -> dict[str, str
 )
 @click.option("--repository", default=str(CHECKOUT), help="What --cold clones. Default: this checkout's last commit.")
 def main(runs: int, cold: bool, repository: str) -> None:
+    require("curl", "curl")
     seconds = [measure_cold(repository) if cold else measure_warm() for _ in range(runs)]
     print(spread({"From a fresh clone" if cold else "With everything installed": seconds}))
 

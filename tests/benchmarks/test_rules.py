@@ -199,7 +199,8 @@ def test_stock_is_never_topped_up_with_salvers_objects(tmp_path):
 def test_the_cold_run_takes_its_command_from_the_readme():
     readme = "Run `salver up` so:\n\n$ uv run --no-dev salver up a.yaml  # once\n$ uv run salver up b.yaml\n"
     assert first_prediction.first_command(readme) == (["uv", "run", "--no-dev", "salver"], ["up", "a.yaml"])
-    assert first_prediction.first_command((CHECKOUT / "README.md").read_text())[1] == ["up", "examples/iris.yaml"]
+    _, arguments = first_prediction.first_command((CHECKOUT / "README.md").read_text())
+    assert arguments == ["up", "examples/models/iris/model.joblib"]
 
 
 def test_the_cold_run_has_no_cache_and_no_environment(tmp_path):
