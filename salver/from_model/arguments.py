@@ -4,15 +4,19 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+
+import click
 
 from salver.errors import UserError
 from salver.files.documents import Document, parse_documents, read_documents
 from salver.files.sources import MAX_BYTES, STDIN, Source, expand
 from salver.files.writing import to_yaml
-from salver.from_model.on_disk import NoModel, looks_like_model, model_at
+from salver.from_model.on_disk import NoModel, looks_like_model, model_at, preprocessing_beside
 from salver.from_model.remote import could_be_manifest, is_uri, model_behind
 from salver.from_model.service import FoundModel, service_for
+from salver.wording import printable, some_of
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.redaction import redact
 from serving.yaml.position import FileError
@@ -132,6 +136,9 @@ def _mentions_api_version(file: Path) -> bool:
 def _named(models: dict[str, FoundModel], choices: Choices) -> dict[str, FoundModel]:
     """Each model once, under a name of its own."""
     distinct = {argument: model for model, argument in {model: each for each, model in models.items()}.items()}
+    for path in filter(None, map(_path_in, distinct)):
+        if path.is_file():
+            _warn_of_preprocessing(path.absolute())
     if choices.format and not distinct:
         raise UserError("--format is for a model's file, folder or URI, and none is given.")
     if choices.name is not None:
@@ -146,6 +153,16 @@ def _named(models: dict[str, FoundModel], choices: Choices) -> dict[str, FoundMo
                 "Give one of them in a command of its own, with --name."
             )
     return distinct
+
+
+@cache  # A watch reads its arguments at every save.
+def _warn_of_preprocessing(file: Path) -> None:
+    if names := preprocessing_beside(file):
+        warning = (
+            f"Warning: {file.name} is served without {some_of(names)}, which is preprocessing. If the model needs "
+            "that, its answers will be wrong: save both in one scikit-learn Pipeline."
+        )
+        click.echo(printable(warning), err=True)
 
 
 def _document(argument: str, model: FoundModel) -> Document:

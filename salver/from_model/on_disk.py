@@ -1,6 +1,8 @@
 """Recognising a model on this machine by the model server's own rules, which run nothing that a file holds."""
 
 import os
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from salver.errors import UserError
@@ -10,11 +12,16 @@ from salver.from_model.service import GGUF, MLFLOW, FoundModel
 from serving.pod.server.files.encodings import EXPECTED, encoding_by_content, encoding_of, start_of
 from serving.pod.server.files.mistakes import mistake_in
 from serving.pod.server.files.mlflow import MLMODEL
+from serving.pod.server.files.roles import Role, SavedFile
 from serving.pod.server.files.saved import find_model
-from serving.pod.server.formats import FORMATS, LoadError
+from serving.pod.server.files.search import visible
+from serving.pod.server.formats import FORMATS, ONNX, LoadError
 
 _MOUNT = "/mnt/models"
 _ALSO_EXPECTED = "So is a .gguf file or a Hugging Face folder. If this is one by another name, add --format."
+# What exporters add to an ONNX file's name for the file of its weights.
+_WEIGHTS_SUFFIXES = (".data", "_data")
+_MOST_NEIGHBOURS = 20
 _PARTS_OF_A_FOLDER = ("config.json", "pytorch_model.bin")
 
 
@@ -40,7 +47,24 @@ def model_at(path: Path, format_: str | None) -> FoundModel:
     except OSError as error:
         raise UserError(f"{error.filename or path}: {(error.strerror or str(error)).lower()}") from error
     absolute = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its own name
-    return FoundModel(name_for(absolute.parts, is_file=path.is_file()), format_ or found, _relative_uri(path), args)
+    name = name_for(absolute.parts, is_file=path.is_file())
+    if found == ONNX.name and any(Path(f"{path}{suffix}").is_file() for suffix in _WEIGHTS_SUFFIXES):
+        return FoundModel(name, format_ or found, _relative_uri(path.parent), _choosing(path))
+    return FoundModel(name, format_ or found, _relative_uri(path), args)
+
+
+def preprocessing_beside(file: Path) -> list[str]:
+    """The names of saved scalers, encoders and the like. The server would refuse a folder that has one."""
+    with suppress(OSError):
+        others = (path for path in visible(file.parent) if path != file and path.is_file())
+        saved = (SavedFile(path, encoding) for path in others if (encoding := encoding_of(path)))
+        return [each.path.name for each in islice(saved, _MOST_NEIGHBOURS) if each.role is Role.PREPROCESSING]
+    return []
+
+
+def _choosing(file: Path) -> tuple[str, ...]:
+    """The arguments with which the server takes this file, whatever its suffix and its neighbours."""
+    return (f"--model_dir={_MOUNT}/{file.name}",)
 
 
 def _in_file(file: Path, format_: str | None) -> tuple[str, tuple[str, ...]]:
@@ -53,8 +77,7 @@ def _in_file(file: Path, format_: str | None) -> tuple[str, tuple[str, ...]]:
     if by_suffix:
         return by_suffix.format.name, ()
     if by_content := encoding_by_content(file):
-        # In a folder, the server goes by suffixes.
-        return by_content.format.name, (f"--model_dir={_MOUNT}/{file.name}",)
+        return by_content.format.name, _choosing(file)
     if format_:
         return format_, ()
     if _is_part_of_folder(file):

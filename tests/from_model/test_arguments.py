@@ -51,6 +51,11 @@ ON_DISK = {
     "XGBoost's JSON": ({"a.json": XGBOOST}, "a.json", ("a", "xgboost", "./a.json")),
     "a .bst by its content": ({"a.bst": LIGHTGBM}, "a.bst", ("a", "lightgbm", "./a.bst")),
     "ONNX": ({"a.onnx": b"\x08\x07"}, "./a.onnx", ("a", "onnx", "./a.onnx")),
+    "ONNX with its weights apart": (
+        {"b/a.onnx": b"\x08\x07", "b/a.onnx.data": b"\0"},
+        "b/a.onnx",
+        ("a", "onnx", "./b", "--model_dir=/mnt/models/a.onnx"),
+    ),
     "GGUF by its content": ({"a": b"GGUF\3\0"}, "a", ("a", "gguf", "./a")),
     "another suffix": ({"a.sav": PICKLE}, "a.sav", ("a", "sklearn", "./a.sav", "--model_dir=/mnt/models/a.sav")),
     "a file URI": ({"a.pkl": PICKLE}, "file://./a.pkl", ("a", "sklearn", "./a.pkl")),
@@ -147,6 +152,12 @@ def test_what_cannot_be_served_is_explained(files, arguments, message):
         read(files, *arguments)
 
     assert message in refusal.value.message
+
+
+def test_a_scaler_that_is_left_out_is_named(capsys):
+    read({"a.pkl": PICKLE, "b.pkl": b"\x80\x02csklearn.preprocessing._data\nStandardScaler\n."}, "a.pkl")
+
+    assert "Warning: a.pkl is served without b.pkl, which is preprocessing." in capsys.readouterr().err
 
 
 def test_a_name_is_for_one_model():
