@@ -79,7 +79,7 @@ export class Detail {
     update(this.#slots.traffic, trafficCard(entry, this.#activity, this.#failure));
     if (entry.kind === MODEL) update(this.#slots.places, pods && placeCard(entry, pods, isOnDemand));
     if (entry.kind === SERVICE) {
-      update(this.#slots.places, pods && entry.memory && podsCard(entry, pods));
+      update(this.#slots.places, pods && entry.memory && podsCard(entry, models, pods));
       this.#models.update(entry, models, pods);
     }
   }

@@ -13,7 +13,7 @@ export class Models {
   #counts = html("div", { class: "counts" });
   #filter = html("input", { type: "search", placeholder: "Name, state or reason", "aria-label": "Find models" });
   #table = html("div");
-  #paging = new Paging({ size: 25, container: this.#table, items: "td a", field: this.#filter, redraw: () => this.#draw() });
+  #paging = new Paging({ size: 12, container: this.#table, items: "td a", field: this.#filter, redraw: () => this.#draw() });
   #shown = null;
 
   constructor() {

@@ -25,7 +25,7 @@ export function whereLoaded(model, pods, isOnDemand) {
   return muted(pods.some((pod) => pod.unread) ? "unknown" : "none");
 }
 
-export function podsCard(parent, pods) {
+export function podsCard(parent, models, pods) {
   const link = (name) => html("a", { href: linkTo({ kind: MODEL, namespace: parent.namespace, name }) }, name);
   const tile = (pod) => {
     const names = [...pod.held].filter(([, place]) => place === "memory").map(([name]) => name).sort();
@@ -34,17 +34,18 @@ export function podsCard(parent, pods) {
     const named = html("p", { class: "held" }, names.slice(0, MOST_NAMED).map(link), rest > 0 && muted(`and ${rest} more`));
     return podTile(pod, pod.ready || pod.cache ? [held, named] : html("p", { class: "muted" }, "Not Ready yet"));
   };
-  return card("Where models are loaded", tiles(pods, tile));
+  const partial = !parent.onDemand && models.filter((model) => !model.isOnEveryPod).length;
+  const note = partial && html("p", { class: "chart-note" }, `Left out, as not known to be on every pod: ${partial} of ${models.length}.`);
+  return card("Where models are loaded", tiles(pods, tile), note);
 }
 
 export function placeCard(model, pods, isOnDemand) {
   const tile = (pod) => {
-    const absence = isOnDemand ? "Not loaded" : pod.ready ? "See the note below" : "Not Ready yet";
     const home = pod.cache?.isHome && muted(" · its home, where a request loads it");
-    return podTile(pod, html("p", {}, PLACES[pod.held.get(model.name)] ?? muted(absence), home));
+    return podTile(pod, html("p", {}, PLACES[pod.held.get(model.name)] ?? muted(isOnDemand ? "Not loaded" : "Not Ready yet"), home));
   };
-  const note = !isOnDemand && !model.isOnEveryPod && (model.loaded || "It has not been given to the pods.");
-  return card("Where it is loaded", tiles(pods, tile), note && html("p", { class: "chart-note" }, note));
+  const isKnown = isOnDemand || model.isOnEveryPod;
+  return card("Where it is loaded", isKnown ? tiles(pods, tile) : html("p", {}, model.loaded || "It has not been given to any pod."));
 }
 
 const tiles = (pods, tile) => (pods.length ? html("ul", { class: "pods" }, pods.map(tile)) : html("p", { class: "muted" }, "There is no pod."));
