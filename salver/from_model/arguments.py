@@ -13,7 +13,8 @@ from salver.errors import UserError
 from salver.files.documents import Document, parse_documents, read_documents
 from salver.files.sources import MAX_BYTES, STDIN, Source, expand
 from salver.files.writing import to_yaml
-from salver.from_model.on_disk import NoModel, looks_like_model, model_at, preprocessing_beside
+from salver.from_model.neighbours import preprocessing_beside
+from salver.from_model.on_disk import NoModel, looks_like_model, model_at
 from salver.from_model.remote import could_be_manifest, is_uri, model_behind
 from salver.from_model.service import FoundModel, service_for
 from salver.wording import printable, some_of

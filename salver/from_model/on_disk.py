@@ -1,27 +1,21 @@
 """Recognising a model on this machine by the model server's own rules, which run nothing that a file holds."""
 
 import os
-from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from salver.errors import UserError
 from salver.from_model.listing import language_model_in
 from salver.from_model.names import name_for
+from salver.from_model.neighbours import needs_its_folder
 from salver.from_model.service import GGUF, MLFLOW, FoundModel
 from serving.pod.server.files.encodings import EXPECTED, encoding_by_content, encoding_of, start_of
 from serving.pod.server.files.mistakes import mistake_in
 from serving.pod.server.files.mlflow import MLMODEL
-from serving.pod.server.files.roles import Role, SavedFile
 from serving.pod.server.files.saved import find_model
-from serving.pod.server.files.search import visible
-from serving.pod.server.formats import FORMATS, ONNX, LoadError
+from serving.pod.server.formats import FORMATS, LoadError
 
 _MOUNT = "/mnt/models"
 _ALSO_EXPECTED = "So is a .gguf file or a Hugging Face folder. If this is one by another name, add --format."
-# What exporters add to an ONNX file's name for the file of its weights.
-_WEIGHTS_SUFFIXES = (".data", "_data")
-_MOST_NEIGHBOURS = 20
 _PARTS_OF_A_FOLDER = ("config.json", "pytorch_model.bin")
 
 
@@ -48,18 +42,9 @@ def model_at(path: Path, format_: str | None) -> FoundModel:
         raise UserError(f"{error.filename or path}: {(error.strerror or str(error)).lower()}") from error
     absolute = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its own name
     name = name_for(absolute.parts, is_file=path.is_file())
-    if found == ONNX.name and any(Path(f"{path}{suffix}").is_file() for suffix in _WEIGHTS_SUFFIXES):
+    if path.is_file() and needs_its_folder(path):
         return FoundModel(name, format_ or found, _relative_uri(path.parent), _choosing(path))
     return FoundModel(name, format_ or found, _relative_uri(path), args)
-
-
-def preprocessing_beside(file: Path) -> list[str]:
-    """The names of saved scalers, encoders and the like. The server would refuse a folder that has one."""
-    with suppress(OSError):
-        others = (path for path in visible(file.parent) if path != file and path.is_file())
-        saved = (SavedFile(path, encoding) for path in others if (encoding := encoding_of(path)))
-        return [each.path.name for each in islice(saved, _MOST_NEIGHBOURS) if each.role is Role.PREPROCESSING]
-    return []
 
 
 def _choosing(file: Path) -> tuple[str, ...]:

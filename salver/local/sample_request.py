@@ -1,5 +1,6 @@
 """A request to show for a resource: the one in its annotation, or else one that its model has just answered."""
 
+import asyncio
 import json
 from collections.abc import Iterable
 from urllib.parse import quote
@@ -19,7 +20,7 @@ from serving.kube.kinds import POD
 from serving.kube.objects import Manifest, annotations_of, is_ready, key_of, labels_of
 from serving.kube.shapes import Pod
 
-_TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=1)
+_TRIAL_SECONDS = 20
 _SHOWN_TOKENS = 40
 _SERVER_PORT = 8080
 
@@ -39,10 +40,11 @@ async def sample_request(client: Client, resource: ServingObject, endpoint: Endp
         return None
     # At its own port the server needs no key, and the trial is neither logged nor counted as a caller's.
     # Only Linux gives pods their addresses, so elsewhere it goes through the gateway.
-    async with aiohttp.ClientSession(timeout=_TIMEOUT) as session:
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_connect=1)) as session:
         for way in (_server_in(pod), endpoint):
             try:
-                request = await _made_up(session, way, resource, is_language_model=serves_language_model(service))
+                async with asyncio.timeout(_TRIAL_SECONDS):
+                    request = await _made_up(session, way, resource, is_language_model=serves_language_model(service))
             except aiohttp.ClientConnectionError:
                 continue
             except (aiohttp.ClientError, TimeoutError):

@@ -47,7 +47,11 @@ def served(document):
 
 
 ON_DISK = {
-    "one file among others": ({"a.joblib": PICKLE, "b.pkl": PICKLE}, "a.joblib", ("a", "sklearn", "./a.joblib")),
+    "one file among others": (
+        {"a.joblib": PICKLE, "b.pkl": PICKLE, "c.py": b""},
+        "a.joblib",
+        ("a", "sklearn", "./a.joblib"),
+    ),
     "XGBoost's JSON": ({"a.json": XGBOOST}, "a.json", ("a", "xgboost", "./a.json")),
     "a .bst by its content": ({"a.bst": LIGHTGBM}, "a.bst", ("a", "lightgbm", "./a.bst")),
     "ONNX": ({"a.onnx": b"\x08\x07"}, "./a.onnx", ("a", "onnx", "./a.onnx")),
@@ -56,6 +60,14 @@ ON_DISK = {
         "b/a.onnx",
         ("a", "onnx", "./b", "--model_dir=/mnt/models/a.onnx"),
     ),
+    **{
+        f"its own module, in protocol {protocol}": (
+            {"a.pkl": pickle.dumps(json.JSONDecoder, protocol), "code/json/decoder.py": b""},
+            "a.pkl",
+            ("a", "sklearn", "./", "--model_dir=/mnt/models/a.pkl"),
+        )
+        for protocol in (2, 5)
+    },
     "GGUF by its content": ({"a": b"GGUF\3\0"}, "a", ("a", "gguf", "./a")),
     "another suffix": ({"a.sav": PICKLE}, "a.sav", ("a", "sklearn", "./a.sav", "--model_dir=/mnt/models/a.sav")),
     "a file URI": ({"a.pkl": PICKLE}, "file://./a.pkl", ("a", "sklearn", "./a.pkl")),

@@ -39,10 +39,11 @@ def test_the_first_request(inputs, instances):
     assert requests_for(*inputs)[0] == {"instances": instances}
 
 
-def test_an_untyped_column_is_guessed_at():
-    requests = requests_for(tensor("a", "BYTES", untyped=True))
+def test_untyped_columns_are_guessed_at():
+    requests = requests_for(tensor("a", "BYTES", untyped=True), tensor("b", "BYTES", untyped=True))
 
-    assert requests[:3] == [{"instances": [{"a": guess}]} for guess in (1, "text", None)]
+    guesses = [(1, 1), ("text", 1), (1, "text"), ("text", "text"), (None, None)]
+    assert requests[:5] == [{"instances": [{"a": a, "b": b}]} for a, b in guesses]
 
 
 def test_a_service_that_declares_v2_is_asked_in_v2_first():
