@@ -9,3 +9,5 @@ resources:
 - multi-node.yaml
 - predictive.yaml
 - storage-container.yaml
+configurations:
+- image-fields.yml

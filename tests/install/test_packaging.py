@@ -70,6 +70,17 @@ def test_kustomize_moves_a_single_namespace_install(packaging, tmp_path):
     assert built == expected
 
 
+def test_kustomize_moves_every_image_outside_the_config(packaging, tmp_path):
+    base = os.path.relpath(packaging.manifests / "base", tmp_path)
+    names = ("manager", "model-server", "storage-initializer")
+    images = [{"name": f"salver/{name}", "newName": f"registry.test/{name}"} for name in names]
+    built = comparable(packaging.kustomize(kustomization(tmp_path, resources=[base], images=images)))
+    expected = comparable(bundle(Options(registry="registry.test")))
+    for objects in (built, expected):
+        del objects["ConfigMap kserve/inferenceservice-config"]  # Kustomize cannot reach the images in its JSON.
+    assert built == expected
+
+
 def test_helm_values_reach_the_pod_and_the_config(packaging):
     settings = ["manager.replicas=3", "manager.args={--zap-devel}", "activator.pod.nodeSelector.pool=system"]
     objects = comparable(helm_template(packaging, "kserve", *settings, "config.ingress.ingressDomain=models.test"))
