@@ -36,9 +36,9 @@ def measure(cluster: LocalCluster, arguments: Sequence[str]) -> float:
         printed = up.stdout.read() if up.stdout else ""
     if up.returncode:
         raise Failure(f"{shlex.join(command)} exited with code {up.returncode}")
-    if not (line := re.search(r"^ *(curl .*)", printed, re.MULTILINE)):
+    if not (found := re.search(r"^ *(curl .*)", printed, re.MULTILINE)):
         raise Failure(f"{shlex.join(command)} printed no curl line:\n{printed}")
-    curl = shlex.split(line[1])
+    curl = shlex.split(found[1])
     answer = subprocess.run([*curl, "--silent", "--noproxy", "*"], capture_output=True, text=True).stdout
     seconds = time.monotonic() - began
     print(f"{seconds:6.1f} s  {answer}", file=sys.stderr)
