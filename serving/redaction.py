@@ -14,6 +14,12 @@ _SECRET_NAME = re.compile(r"secret(?!_dir)|password|token(?!_file|izer)|access_k
 _USER_INFO = re.compile(r"(?<=://)(?:[^/\s:\[]+:(?!\d*/)\S*|[^/\s]+)@")
 # Signed URLs carry their credentials here. HTTP libraries quote them without scheme and host, too.
 _QUERY = re.compile(r"\?[^\s'\"=?]+=[^\s'\"]*[^\s'\".,:)]")
+# After `token` or `secret`, a bare colon is usually prose: "invalid token: expired".
+_NAMED_VALUE = re.compile(
+    r"""((?:password|passwd|(?:api|access|account|secret)[_-]?key)["']?\s?[=:] ?|(?:token|secret)(?:=|["']: ?)"""
+    r"""|\bBearer (?=\S{12})|Authorization["']?: ["']?Basic )("[^"\n]*"|'[^'\n]*'|[^\s"']+)""",
+    re.IGNORECASE,
+)
 
 
 def redact(text: str, environment: Mapping[str, str] = os.environ) -> str:
@@ -22,6 +28,11 @@ def redact(text: str, environment: Mapping[str, str] = os.environ) -> str:
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, _HIDDEN)
     return _QUERY.sub(f"?{_HIDDEN}", _USER_INFO.sub(f"{_HIDDEN}@", text))
+
+
+def redact_log(text: str) -> str:
+    """For what another program wrote. Its secrets are not known here, so they are told by the words before them."""
+    return _NAMED_VALUE.sub(rf"\1{_HIDDEN}", redact(text, {}))
 
 
 def _secrets(settings: Mapping[str, object]) -> Iterator[str]:

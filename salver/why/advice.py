@@ -13,6 +13,11 @@ FREE_THE_DISK = (
     "or serve the model from a pvc:// URI."
 )
 
+NATIVE_CRASH = (
+    "Native code crashed. Check that the image's libraries suit each other, the model's file and the node's CPU. "
+    "With PYTHONFAULTHANDLER=1 in its env, Python logs where."
+)
+
 DOWNLOAD: Advice = (
     (DISK_FULL.pattern, FREE_THE_DISK),
     (

@@ -10,6 +10,7 @@ from serving.api.status import InferenceServiceStatus, ServingObject
 from serving.diagnosis.crash import Crash
 from serving.kube.objects import Manifest, key_of
 from serving.kube.shapes import Deployment, Pod
+from serving.redaction import redact_log
 from serving.trained_model.cache_report import CacheReport
 
 _SHOWN_LINES = 12
@@ -89,4 +90,6 @@ class Facts:
         end = up_to.line + 1 if up_to else len(lines)
         cut = ", up to the error" if end < len(lines) else ""
         if shown := [line[:_LONGEST_LINE] for line in lines[:end][-_SHOWN_LINES:]]:
-            yield Evidence(f"Log of {container} in pod {key_of(pod).name}{cut}", "\n".join(shown))
+            yield Evidence(f"Log of {container} in pod {key_of(pod).name}{cut}", redact_log("\n".join(shown)))
+        if up_to and up_to.last_words:
+            yield Evidence("Last in that log", redact_log(up_to.last_words))

@@ -4,21 +4,20 @@ import re
 from collections.abc import Callable, Iterator
 from textwrap import shorten
 
-from salver.why.advice import DOWNLOAD, FREE_THE_DISK, LOAD, OWN_CODE, SCHEDULING, Advice, advise
+from salver.why.advice import DOWNLOAD, FREE_THE_DISK, LOAD, NATIVE_CRASH, OWN_CODE, SCHEDULING, Advice, advise
 from salver.why.chain import Evidence, Link, State, broken, not_reached, ok, waiting, worst
 from salver.why.containers import Container, containers_of
 from salver.why.facts import Facts
 from serving.api.containers import INITIALIZER_CONTAINER
-from serving.diagnosis.crash import find_crash
 from serving.diagnosis.disk import DISK_FULL
-from serving.diagnosis.pods import exit_cause, pending_probe, unscheduled
+from serving.diagnosis.pods import crash_in, exit_cause, pending_probe, unscheduled
 from serving.integrations.cluster_autoscaler import PODS_SCHEDULED
 from serving.integrations.gang_scheduler import DEFAULT_SCHEDULER
 from serving.integrations.kueue import QUEUE_LABEL
 from serving.integrations.provisioning import WAITING_FOR_NODES
 from serving.kube.objects import is_ready, key_of, labels_of
 from serving.kube.shapes import Pod
-from serving.redaction import redact
+from serving.redaction import redact, redact_log
 from serving.render.component_metadata import COMPONENT_LABEL
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
@@ -195,15 +194,16 @@ def _failure(name: str, summary: str, advice: Advice, pod: Pod, container: Conta
     written = (container.last_exit.get("message") or "").strip()
     # One line is the program's own last word. More are the end of its log, which may have lost the cause.
     is_own_word = bool(written) and "\n" not in written
-    crash = None if is_own_word or container.was_killed else find_crash(facts.log(pod, container.name))
-    cause = crash.cause if crash else exit_cause(container)
+    crash = None if is_own_word else crash_in(facts.log(pod, container.name), container)
+    cause = redact_log(crash.cause) if crash else exit_cause(container)
     log = list(facts.log_evidence(pod, container.name, crash))
     report = cause or "".join(each.text for each in log)
     if DISK_FULL.search(report):
         summary = f"Container {container.name} ran out of disk space."
-    elif crash:
+    elif crash or container.fault:
         summary = f"{summary.removesuffix('.')}: {shorten(cause, _LONGEST_CAUSE, placeholder=' ...')}"
-    return broken(name, summary, [_exit_evidence(pod, container, "" if crash else cause), *log], advise(advice, report))
+    fix = NATIVE_CRASH if container.fault and not crash else advise(advice, report)
+    return broken(name, summary, [_exit_evidence(pod, container, "" if crash else cause), *log], fix)
 
 
 def _out_of_memory(name: str, pod: Pod, container: Container, facts: Facts) -> Link:

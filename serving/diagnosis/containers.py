@@ -4,6 +4,15 @@ from dataclasses import dataclass
 
 from serving.kube.shapes import ContainerStatus, PodState, StateDetail
 
+# By exit code, which is 128 and the signal's number on Linux.
+_FAULTS = {
+    132: "an illegal instruction (SIGILL)",
+    134: "an abort (SIGABRT)",
+    135: "a bus error (SIGBUS)",
+    136: "an arithmetic fault (SIGFPE)",
+    139: "a segmentation fault (SIGSEGV)",
+}
+
 
 @dataclass(frozen=True)
 class ObservedContainer:
@@ -40,6 +49,11 @@ class ObservedContainer:
     def was_killed(self) -> bool:
         """By SIGKILL or SIGTERM, so nothing that it logged is the cause."""
         return self.last_exit.get("exitCode") in (137, 143)
+
+    @property
+    def fault(self) -> str:
+        """The signal by which native code crashed, in words. Empty if it ended in another way."""
+        return _FAULTS.get(self.last_exit.get("exitCode") or 0, "")
 
     @property
     def ran_out_of_memory(self) -> bool:

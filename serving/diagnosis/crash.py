@@ -32,8 +32,15 @@ _CONSEQUENCE = re.compile(
     r"CancelledError|KeyboardInterrupt|SystemExit|GeneratorExit|HaltServer|Event loop (is closed|stopped before)"
     r"|Task was destroyed|Application (startup|shutdown) failed|Worker failed to boot|Exception in worker process"
     r"|Worker \(pid:[0-9]+\) |ERROR\W+Shutting down|due to model loading error|failed to load all models"
-    r"|See root cause above|Some of the models failed to load|Traceback \(most recent|^(ERROR:?)?\s*$"
+    r"|See root cause above|Some of the models failed to load"
 )
+_HEADING = re.compile(r"Traceback \(most recent|^(ERROR:?)?\s*$")
+_PROGRESS = re.compile(
+    r"\b(load(ing|ed)|download(ing|ed)|start(ing|ed)|initiali[sz](ing|ed)|connect(ing|ed)|listening|running on|using"
+    r"|startup complete|retrying|falling back|continuing)\b|HTTP/1\.1\" 2",
+    re.IGNORECASE,
+)
+_SHUTDOWN = re.compile(r"\b(shut|stop|exit|finish|clos|clean|terminat|cancel|abort|unload|drain|flush)", re.IGNORECASE)
 _JSON_LEVELS = ("level", "levelname", "severity")
 _JSON_TEXTS = ("msg", "message", "event", "error", "err")
 _JSON_STACKS = ("exception", "exc_info", "stack_trace", "traceback")
@@ -44,6 +51,8 @@ class Crash:
     cause: str
     line: int
     """The index, among the log's lines, of the last that the cause is taken from."""
+    last_words: str
+    """The log's last record, if that comes later and is not about the shutdown. It may be the true cause."""
 
 
 @dataclass(frozen=True)
@@ -54,16 +63,21 @@ class _Report:
     is_fatal: bool
 
 
-def find_crash(log: str) -> Crash | None:
-    """None if no error stands near the end. The log may start in the middle of a traceback."""
+def find_crash(log: str, *, by_signal: bool = False) -> Crash | None:
+    """None if no error stands near the end. The log may start in the middle of a traceback.
+
+    No exception or plain error ends a program `by_signal`, so then only a runtime's own fatal report counts.
+    """
     numbered = [(number, text) for number, line in enumerate(log.splitlines()) for text in _as_text(line)]
     lines = [text for _, text in numbered]
-    failure = _last_failure([*_reports(lines)], lines)
+    failure = _last_failure([each for each in _reports(lines) if not by_signal or _FATAL.search(each.text)], lines)
     if not failure:
         return None
     # A plain error is followed by ever vaguer ones from its callers. What ends a program comes last.
     chosen = next((each for each in reversed(failure) if each.is_fatal), failure[0])
-    return Crash(chosen.text, numbered[chosen.last][0])
+    last = "".join(_records(lines[chosen.last + 1 :])[-1:])
+    is_telling = chosen.is_fatal and not (_SHUTDOWN.search(last) or _CONSEQUENCE.search(last))
+    return Crash(chosen.text, numbered[chosen.last][0], last if is_telling else "")
 
 
 def _as_text(line: str) -> list[str]:
@@ -98,7 +112,7 @@ def _reports(lines: Sequence[str]) -> Iterator[_Report]:
             is_chained = True
         elif _IGNORED.search(line):
             is_ignored = True
-        elif (_FATAL.search(line) or _ERROR.search(line)) and not _CONSEQUENCE.search(line):
+        elif (_FATAL.search(line) or _ERROR.search(line)) and not _says_nothing_new(line):
             index, text = _with_continuation(lines, index, "")
             yield _Report(text, first, index, is_fatal=bool(_FATAL.search(line)))
         index += 1
@@ -118,10 +132,14 @@ def _with_continuation(lines: Sequence[str], index: int, prefix: str) -> tuple[i
     parts = [_without(prefix, lines[index]).strip()]
     for line in lines[index + 1 : index + 3] if _CONTINUES.search(parts[0]) else ():
         line = _without(prefix, line)
-        if not line or _CONSEQUENCE.search(line) or _PYTHON_FRAME.fullmatch(line) or (parts[1:] and line[0] != " "):
+        if _says_nothing_new(line) or _PYTHON_FRAME.fullmatch(line) or (parts[1:] and line[0] != " "):
             break
         parts.append(line.strip())
     return index + len(parts) - 1, " ".join(parts)
+
+
+def _says_nothing_new(line: str) -> bool:
+    return bool(_HEADING.search(line) or _CONSEQUENCE.search(line))
 
 
 def _without(prefix: str, line: str) -> str:
@@ -135,8 +153,23 @@ def _last_failure(reports: Sequence[_Report], lines: Sequence[str]) -> list[_Rep
     failure: list[_Report] = []
     end, allowed = len(lines), _REACH
     for report in reversed(reports):
-        if sum(not _STACK.match(line) for line in lines[report.last + 1 : end]) > allowed:
+        after = _records(lines[report.last + 1 : end])
+        if len(after) > allowed or _went_on(after):
             break
         failure.append(report)
         end, allowed = report.first, _GAP
     return failure[::-1]
+
+
+def _records(lines: Sequence[str]) -> list[str]:
+    return [line for line in lines if not _STACK.match(line)]
+
+
+def _went_on(records: Sequence[str]) -> bool:
+    """Whether they show a program at work. One that loads several models goes on, and blames the failure later."""
+    for record in reversed(records):
+        if _CONSEQUENCE.search(record):
+            return False
+        if _PROGRESS.search(record) and not (_SHUTDOWN.search(record) or _ERROR.search(record)):
+            return True
+    return False

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from serving.api.conditions import Condition
 from serving.api.containers import INITIALIZER_CONTAINER
 from serving.diagnosis.containers import ObservedContainer, observed_containers
-from serving.diagnosis.crash import find_crash
+from serving.diagnosis.crash import Crash, find_crash
 from serving.diagnosis.disk import DISK_FULL, evicted_for_disk
 from serving.kube.objects import is_ready, is_terminating, key_of
 from serving.kube.shapes import PodState, StateDetail
+from serving.redaction import redact_log
 
 CRASHED = "ModelLoadFailed"
 OUT_OF_MEMORY = "OutOfMemory"
@@ -74,7 +75,13 @@ def diagnose_pod(pod: PodState, kubectl: str = "kubectl") -> Diagnosis:
 def exit_cause(container: ObservedContainer) -> str:
     """Its termination message. Where the kubelet has put the end of the log there, only the line that matters."""
     said = container.last_exit.get("message", "").strip()
-    return crash.cause if "\n" in said and (crash := find_crash(said)) else said
+    if crash := crash_in(said, container) if "\n" in said else None:
+        return redact_log(crash.cause)
+    return container.fault or redact_log(said)
+
+
+def crash_in(log: str, container: ObservedContainer) -> Crash | None:
+    return None if container.was_killed else find_crash(log, by_signal=bool(container.fault))
 
 
 def pending_probe(containers: Iterable[ObservedContainer]) -> str:

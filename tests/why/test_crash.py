@@ -83,6 +83,13 @@ LOGS = {
         "ERROR cannot open: no such file",
     ),
     "JSON with a traceback": (json.dumps({"levelname": "ERROR", "message": "failed", "exc_info": MISSING}), CAUSE),
+    "a handled exception, then an error": (f"{MISSING}INFO loading model\nERROR bad checksum\n", "ERROR bad checksum"),
+    "a handled exception, then sys.exit": (f"{MISSING}INFO loading model\nMODEL_DIR is not set\n", None),
+    "a shutdown that reads like progress": (f"{MISSING}INFO Starting graceful shutdown\n", CAUSE),
+    "another model loads meanwhile": (
+        f"{TRITON}\nI0101 successfully loaded 'n'\nerror: creating server: Internal - failed to load all models\n",
+        TRITON,
+    ),
     "no error": (REQUESTS + "{not JSON\n", None),
     "an error long before the end": (MISSING + REQUESTS * 100, None),
 }
@@ -92,3 +99,13 @@ LOGS = {
 def test_the_cause(log, cause):
     crash = find_crash(log)
     assert (crash and crash.cause) == cause
+
+
+def test_a_signal_is_not_blamed_on_an_exception():
+    assert find_crash(MISSING, by_signal=True) is None
+    assert find_crash(f"{MISSING}  what():  std::bad_alloc\n", by_signal=True).cause == "what():  std::bad_alloc"
+
+
+@pytest.mark.parametrize(("end", "kept"), [("MODEL_DIR is not set", "MODEL_DIR is not set"), (UVICORN_END, "")])
+def test_last_words_that_may_be_the_cause_are_kept(end, kept):
+    assert find_crash(MISSING + end).last_words == kept

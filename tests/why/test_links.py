@@ -263,6 +263,33 @@ def test_own_code_that_fails_is_not_taken_for_a_damaged_model():
     assert "the container's code" in explain(facts).culprit.fix
 
 
+def test_a_segmentation_fault_is_named_and_no_exception_is_blamed():
+    crashed = pod(server=exited(139, message=TRACEBACK))
+
+    assert explain(service(crashed)).culprit.summary.endswith(": a segmentation fault (SIGSEGV)")
+    assert diagnose_pods([crashed]).message.endswith("code 139: a segmentation fault (SIGSEGV)")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "postgres://app:hunter2@db/x",
+        "https://store/m?sig=hunter2",
+        "host=db password=hunter2",
+        "{'api_key': 'my hunter2'}",
+        "HF_TOKEN=hunter2",
+        "Authorization: Bearer hunter2hunter2",
+    ],
+)
+def test_a_credential_in_a_log_is_hidden(text):
+    log = f"Starting with {text}\nOSError: cannot use {text}\n"
+    crashed = pod(server=exited(message=log))
+
+    for said in diagnose_pods([crashed]).message, str(explain(service(crashed, logs={("p", "kserve-container"): log}))):
+        assert "cannot use" in said
+        assert "hunter2" not in said
+
+
 def test_the_status_has_the_cause_alone():
     diagnosis = diagnose_pods([pod(server=exited(message=TRACEBACK + "INFO: Shutting down\n"))])
 
