@@ -30,14 +30,14 @@ from serving.api.model_loading import MIN_COPIES, MODEL_LOADING, ON_DEMAND, load
 from serving.api.own_annotations import OWN_PREFIX, SAMPLE_REQUEST
 from serving.api.payload_logging import LoggingSettings
 from serving.api.predictor import Predictor
-from serving.api.problems import Problem, annotation_path, unworkable
+from serving.api.problems import Problem, annotation_path
 from serving.api.rollout import ROLLOUT_STEPS, RolloutSettings
 from serving.api.runtime import FALLBACK_ANNOTATION, ServingRuntime
 from serving.integrations.knative_routes import KNATIVE_VISIBILITY
 from serving.integrations.kueue import QUEUE_LABEL
 from serving.kube.objects import Manifest, key_of
 from serving.plan.rendered import Rendered
-from serving.render.exposure import VISIBILITY
+from serving.render.exposure import CLUSTER_LOCAL, VISIBILITY
 from serving.scale_to_zero.annotations import SleepSettings
 from serving.trained_model.api import TrainedModel
 
@@ -48,8 +48,8 @@ _KSERVE_PREFIX = "serving.kserve.io/"
 _KNATIVE_SCALING = "autoscaling.knative.dev/"
 _S3_SETTINGS = f"{_KSERVE_PREFIX}s3-"
 _KSERVE_KEYS = (MODE_ANNOTATION, AUTOSCALER_CLASS_ANNOTATION, STOP_ANNOTATION)
-_LABELS = (VISIBILITY, KNATIVE_VISIBILITY, QUEUE_LABEL)
-_PROTECTING = (AUTH_SECRET, VISIBILITY, KNATIVE_VISIBILITY)
+_VISIBILITIES = (VISIBILITY, KNATIVE_VISIBILITY)
+_LABELS = (*_VISIBILITIES, QUEUE_LABEL)
 _NOW_FIELDS = {f"{_KSERVE_PREFIX}metrics": "scaleMetric", f"{_KSERVE_PREFIX}targetUtilizationPercentage": "scaleTarget"}
 
 _ROLLOUT = tuple(RolloutSettings.parsers())
@@ -70,14 +70,14 @@ def check_service(service: InferenceService, rendered: Rendered, config: Config)
     def lack(key: str, components: Sequence[Component]) -> _Lack | None:
         return _in_mode(key, mode) or _in_components(key, components) or _without_another(key, in_force, config)
 
-    yield from _check_placing(service.labels, service.annotations, "metadata")
+    yield from _check_placing(service, service, "metadata")
     for key in service.annotations:
         yield from _no_effect(key, lack(key, list(service.components.values())))
 
     parts = {f"spec.{type_}": component for type_, component in service.components.items()}
     canaries = {f"spec.canary[{index}].predictor": each.predictor for index, each in enumerate(service.spec.canary)}
     for path, component in (parts | canaries).items():
-        yield from _check_placing(component.labels, component.annotations, path)
+        yield from _check_placing(service, component, path)
         for key in component.annotations:
             if key in _WHOLE_SERVICE_ONLY:
                 yield from _no_effect(key, ("on a component", "move it to metadata.annotations"), path)
@@ -88,7 +88,7 @@ def check_service(service: InferenceService, rendered: Rendered, config: Config)
 
 
 def check_graph(graph: InferenceGraph, config: Config) -> Iterator[Problem]:
-    yield from _check_placing(graph.labels, graph.annotations, "metadata")
+    yield from _check_placing(graph, graph, "metadata")
     for key in graph.annotations:
         if key in (*_GANG, *_PROVISIONING, SAFE_TO_EVICT):
             yield from _no_effect(key, ("on a graph", "move it to the InferenceService of a step"))
@@ -99,7 +99,7 @@ def check_graph(graph: InferenceGraph, config: Config) -> Iterator[Problem]:
 
 
 def check_model(model: TrainedModel, parent: Manifest | None) -> Iterator[Problem]:
-    yield from _check_placing(model.labels, model.annotations, "metadata")
+    yield from _check_placing(model, model, "metadata")
     yield from _check_service_keys(model, "on a TrainedModel")
     if MIN_COPIES in model.annotations and parent and not loads_on_demand(parent):
         fix = f"give {key_of(parent).name} the annotation {MODEL_LOADING}: {ON_DEMAND}"
@@ -107,7 +107,7 @@ def check_model(model: TrainedModel, parent: Manifest | None) -> Iterator[Proble
 
 
 def check_runtime(runtime: ServingRuntime) -> Iterator[Problem]:
-    yield from _check_placing(runtime.labels, runtime.annotations, "metadata")
+    yield from _check_placing(runtime, runtime, "metadata")
     yield from _check_service_keys(runtime, "in a runtime's metadata")
     for path, annotations in (("metadata", runtime.annotations), ("spec", runtime.spec.annotations)):
         for key in (key for key in annotations if key.startswith(OWN_PREFIX)):
@@ -119,12 +119,7 @@ def check_runtime(runtime: ServingRuntime) -> Iterator[Problem]:
 
 def _no_effect(key: str, lack: _Lack | None, parent: str = "metadata") -> Iterator[Problem]:
     if lack:
-        yield _problem(key, annotation_path(key, parent), f"has no effect {lack[0]}", lack[1])
-
-
-def _problem(key: str, path: str, cause: str, fix: str) -> Problem:
-    """A service that is meant to be closed, and would be open, is an error."""
-    return unworkable(path, cause, fix) if key in _PROTECTING else Problem(path, cause, fix, warning=True)
+        yield Problem(annotation_path(key, parent), f"has no effect {lack[0]}", lack[1], warning=True)
 
 
 def _check_service_keys(resource: Resource, where: str) -> Iterator[Problem]:
@@ -133,15 +128,23 @@ def _check_service_keys(resource: Resource, where: str) -> Iterator[Problem]:
             yield from _no_effect(key, (where, "move it to the InferenceService"))
 
 
-def _check_placing(labels: Mapping[str, str], annotations: Mapping[str, str], parent: str) -> Iterator[Problem]:
-    """Labels and annotations that were taken for each other, and keys that no resource of Salver's reads."""
-    for key in labels:
+def _check_placing(resource: Resource, part: Resource | Component, parent: str) -> Iterator[Problem]:
+    """Labels and annotations that were taken for each other, and keys that no resource of Salver's reads.
+
+    It is an error if a resource that is meant to be closed would be open.
+    """
+    for key in part.labels:
         if key.startswith((OWN_PREFIX, _KNATIVE_SCALING)) or key in _KSERVE_KEYS:
-            yield _problem(key, f"{parent}.labels[{key}]", "has no effect as a label", "move it to annotations")
+            is_open = key == AUTH_SECRET and key not in resource.annotations
+            cause, fix = "has no effect as a label", "move it to annotations"
+            yield Problem(f"{parent}.labels[{key}]", cause, fix, warning=True, unworkable=is_open)
     by_lower = {key.lower(): key for key in _KSERVE_KEYS}
-    for key in annotations:
-        if key in _LABELS and key not in labels:
-            yield from _no_effect(key, ("as an annotation", "move it to metadata.labels"), parent)
+    is_public = resource.labels.get(VISIBILITY) != CLUSTER_LOCAL
+    for key, value in part.annotations.items():
+        if key in _LABELS and key not in part.labels:
+            is_open = key in _VISIBILITIES and value == CLUSTER_LOCAL and is_public and key not in resource.labels
+            cause, fix = "has no effect as an annotation", "move it to metadata.labels"
+            yield Problem(annotation_path(key, parent), cause, fix, warning=True, unworkable=is_open)
         elif key.startswith(_S3_SETTINGS):
             yield from _no_effect(key, ("here", "move it to the Secret that holds the S3 keys"), parent)
         elif field := _NOW_FIELDS.get(key):

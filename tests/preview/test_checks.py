@@ -113,6 +113,12 @@ ERRORS = {
     "privacy as an annotation": ([service({"networking.kserve.io/visibility": "cluster-local"})], "metadata.labels"),
 }
 WARNINGS = {
+    "a tiny request, with which a pod runs": ([service(resources={"requests": {"memory": "1M"}})], "is only 1,000,000"),
+    "a misplaced wish to be public": ([service({"networking.kserve.io/visibility": "exposed"})], "as an annotation"),
+    "keys as a label too": (
+        [service({"salver.dev/auth-secret": "k"}, labels={"salver.dev/auth-secret": "k"})],
+        "as a label",
+    ),
     "cores that may be thousandths": ([runtime(resources={"limits": {"cpu": 500}})], "500 is 500 cores"),
     "no scheme": ([service(uri="bucket/key")], "has no scheme"),
     "a rollout with no steps": ([service({"salver.dev/rollout-min-requests": "9"})], f"without {STEPS}"),

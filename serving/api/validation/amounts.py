@@ -38,14 +38,15 @@ def requests_over_limits(container: Manifest) -> Iterator[tuple[str, str, str]]:
 
 
 def check_bytes(quantity: str | int, path: str) -> Iterator[Problem]:
-    """An amount that is too small to be meant, since its unit is wrong or missing."""
+    """An amount that is too small to be meant. A pod still runs with it, unless it is the limit of its memory."""
     if (amount := quantity_or_none(quantity)) is None or not 0 < amount < _LEAST_BYTES:
         return
     if str(quantity).endswith("m"):
         cause = f"{quantity} is {amount:f} bytes, since m means thousandths"
         yield unworkable(path, cause, f"did you mean {str(quantity)[:-1]}Mi?")
     else:
-        yield unworkable(path, f"{quantity} is only {amount:,f} bytes", "write it like 512Mi or 4Gi")
+        cause, is_fatal = f"{quantity} is only {amount:,f} bytes", path.endswith(".limits[memory]")
+        yield Problem(path, cause, "write it like 512Mi or 4Gi", warning=True, unworkable=is_fatal)
 
 
 def is_device(resource: str) -> bool:
