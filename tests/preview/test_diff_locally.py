@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from salver.files.writing import to_yaml
 
 APP = "import http.server as h, os; h.test(h.BaseHTTPRequestHandler, port=int(os.environ['PORT']), bind='127.0.0.1')\n"
@@ -14,6 +16,7 @@ SERVICE = {
 }
 
 
+@pytest.mark.disruptive
 def test_only_an_edit_of_the_code_shows_as_a_restart(local_cluster, tmp_path):
     (code := tmp_path / "app.py").write_text(APP)
     (manifest := tmp_path / "app.yaml").write_text(to_yaml([SERVICE]))

@@ -150,15 +150,15 @@ def test_every_link_of_a_ready_service_holds(tenant):
     assert ({link["state"] for link in chain["links"]}, chain["unseen"]) == ({"ok"}, [])
 
 
-def test_logs_ends_quietly_when_its_reader_has_gone(cluster):
-    arguments = ["logs", "healthy", "-n", NAMESPACE]
-    wait_for(lambda: "Serving HTTP" in cluster.salver(*arguments).stdout)
+@pytest.mark.disruptive
+def test_logs_ends_quietly_when_its_reader_has_gone(local_cluster):
     reader, writer = os.pipe()
     os.close(reader)
-
-    with os.fdopen(writer) as pipe:
-        command = [sys.executable, "-m", "salver", *arguments, "--follow"]
-        result = subprocess.run(command, env=os.environ | cluster.env, stdout=pipe, stderr=subprocess.PIPE, timeout=120)
+    with local_cluster.namespace("logs") as kube, os.fdopen(writer) as pipe:
+        kube.apply_all([service("talker", custom())])
+        command = [sys.executable, "-m", "salver", "logs", "talker", "-n", kube.namespace, "--follow"]
+        environment = os.environ | local_cluster.env
+        result = subprocess.run(command, env=environment, stdout=pipe, stderr=subprocess.PIPE, timeout=120)
 
     assert result.stderr == b""
 
