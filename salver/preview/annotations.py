@@ -74,16 +74,14 @@ def check_service(service: InferenceService, rendered: Rendered, config: Config)
     for key in service.annotations:
         yield from _no_effect(key, lack(key, list(service.components.values())))
 
-    parts = {f"spec.{type_}": component for type_, component in service.components.items()}
-    canaries = {f"spec.canary[{index}].predictor": each.predictor for index, each in enumerate(service.spec.canary)}
-    for path, component in (parts | canaries).items():
+    for path, component in service.parts.items():
         yield from _check_placing(service, component, path)
         for key in component.annotations:
             if key in _WHOLE_SERVICE_ONLY:
                 yield from _no_effect(key, ("on a component", "move it to metadata.annotations"), path)
             elif key in _PREDICTOR_ONLY and not isinstance(component, Predictor):
                 yield from _no_effect(key, ("here", "move it to the predictor"), path)
-            elif path in parts:  # A canary also has whatever it leaves to the stable predictor.
+            elif not path.startswith("spec.canary"):  # A canary also has whatever it leaves to the stable predictor.
                 yield from _no_effect(key, lack(key, [component]), path)
 
 

@@ -111,6 +111,12 @@ class InferenceService(Resource):
         return components
 
     @property
+    def parts(self) -> dict[str, Component]:
+        """The components and the canaries' predictors, by their paths."""
+        canaries = {f"spec.canary[{index}].predictor": each.predictor for index, each in enumerate(self.spec.canary)}
+        return {f"spec.{type_}": component for type_, component in self.components.items()} | canaries
+
+    @property
     def entry(self) -> ComponentType:
         """The component that takes the service's requests."""
         return "transformer" if self.spec.transformer else "predictor"

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from configmap.modes import DeploymentMode
 from serving.api.access import AUTH_SECRET, AUTOSCALER, METRICS, RATE_LIMIT, access_mode, scales_on_requests
-from serving.api.inference_service import AUTOSCALER_CLASS_ANNOTATION, InferenceService
+from serving.api.inference_service import AUTOSCALER_CLASS_ANNOTATION, MODE_ANNOTATION, InferenceService
 from serving.api.problems import Problem, annotation_path
 
 _OF_THE_WHOLE = (AUTH_SECRET, RATE_LIMIT, METRICS)
@@ -39,12 +39,16 @@ def check_access(service: InferenceService, mode: DeploymentMode) -> Iterator[Pr
 
 
 def check_on_the_whole(service: InferenceService, keys: Collection[str]) -> Iterator[Problem]:
-    parts = {f"spec.{type_}": component for type_, component in service.components.items()}
-    parts |= {f"spec.canary[{index}].predictor": each.predictor for index, each in enumerate(service.spec.canary)}
-    for path, component in parts.items():
+    for path, component in service.parts.items():
         for key in filter(component.annotations.__contains__, keys):
             fix = "move it to metadata.annotations"
             yield Problem(annotation_path(key, path), "applies to a whole service, and has no effect here", fix)
+
+
+def check_standard_mode(key: str, mode: DeploymentMode) -> Iterator[Problem]:
+    if mode != DeploymentMode.STANDARD:
+        cause = f"works only in Standard mode, and not in {mode} mode"
+        yield Problem(annotation_path(key), cause, f"set the annotation {MODE_ANNOTATION} to Standard")
 
 
 def check_load_scaling(

@@ -7,16 +7,14 @@ from serving.api.inference_service import InferenceService
 from serving.api.load_balancing import LOAD_BALANCING
 from serving.api.model_loading import MODEL_LOADING, ON_DEMAND
 from serving.api.problems import Problem, annotation_path
-from serving.api.validation.access import check_on_the_whole
+from serving.api.validation.access import check_on_the_whole, check_standard_mode
 
 
 def check_load_balancing(service: InferenceService, mode: DeploymentMode) -> Iterator[Problem]:
     yield from check_on_the_whole(service, [LOAD_BALANCING])
     if LOAD_BALANCING not in service.annotations:
         return
-    where = annotation_path(LOAD_BALANCING)
-    if mode != DeploymentMode.STANDARD:
-        fix = "set the annotation serving.kserve.io/deploymentMode to Standard"
-        yield Problem(where, f"works only in Standard mode, and not in {mode} mode", fix)
+    yield from check_standard_mode(LOAD_BALANCING, mode)
     if service.annotations.get(MODEL_LOADING) == ON_DEMAND:
-        yield Problem(where, "pods that load models on demand pass each request to the one with its model", "remove it")
+        cause = "pods that load models on demand pass each request to the one with its model"
+        yield Problem(annotation_path(LOAD_BALANCING), cause, "remove it")

@@ -6,7 +6,7 @@ from configmap.modes import DeploymentMode
 from serving.api.inference_service import InferenceService
 from serving.api.model_loading import LOAD_TIMEOUT, MODEL_DISK, MODEL_LOADING, ON_DEMAND, LoadingSettings
 from serving.api.problems import Problem, annotation_path
-from serving.api.validation.access import check_on_the_whole
+from serving.api.validation.access import check_on_the_whole, check_standard_mode
 
 
 def check_model_loading(service: InferenceService, mode: DeploymentMode) -> Iterator[Problem]:
@@ -20,6 +20,5 @@ def check_model_loading(service: InferenceService, mode: DeploymentMode) -> Iter
         elif key in (LOAD_TIMEOUT, MODEL_DISK) and not on_demand:
             fix = f"add {MODEL_LOADING}: {ON_DEMAND}"
             yield Problem(annotation_path(key), "has no effect while every pod loads every model", fix, warning=True)
-    if on_demand and mode != DeploymentMode.STANDARD:
-        fix = "set the annotation serving.kserve.io/deploymentMode to Standard"
-        yield Problem(annotation_path(MODEL_LOADING), f"works only in Standard mode, and not in {mode} mode", fix)
+    if on_demand:
+        yield from check_standard_mode(MODEL_LOADING, mode)
