@@ -199,11 +199,15 @@ def _failure(name: str, summary: str, advice: Advice, pod: Pod, container: Conta
     log = list(facts.log_evidence(pod, container.name, crash))
     report = cause or "".join(each.text for each in log)
     if DISK_FULL.search(report):
-        summary = f"Container {container.name} ran out of disk space."
+        summary, fix = f"Container {container.name} ran out of disk space.", FREE_THE_DISK
     elif crash or container.fault:
         summary = f"{summary.removesuffix('.')}: {shorten(cause, _LONGEST_CAUSE, placeholder=' ...')}"
-    fix = NATIVE_CRASH if container.fault and not crash else advise(advice, report)
-    return broken(name, summary, [_exit_evidence(pod, container, "" if crash else cause), *log], fix)
+        fix = advise(advice, cause) if crash else NATIVE_CRASH
+    else:
+        # Earlier lines may hold an error that the program outlived.
+        fix = advise(advice, report.rpartition("\n")[2])
+    is_shown = crash or container.fault or (not is_own_word and facts.log(pod, container.name).endswith(written))
+    return broken(name, summary, [_exit_evidence(pod, container, "" if is_shown else cause), *log], fix)
 
 
 def _out_of_memory(name: str, pod: Pod, container: Container, facts: Facts) -> Link:

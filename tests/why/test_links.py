@@ -263,6 +263,14 @@ def test_own_code_that_fails_is_not_taken_for_a_damaged_model():
     assert "the container's code" in explain(facts).culprit.fix
 
 
+def test_an_exception_that_was_handled_does_not_choose_the_fix():
+    log = "ImportError: no cupy\nINFO loading model\nMODEL_DIR is not set\n"
+    link = explain(service(pod(server=exited(message=log)), logs={("p", "kserve-container"): log})).culprit
+
+    assert link.fix.startswith("Mend what the log reports")
+    assert [each.text for each in link.evidence] == ["exit code 1 (Error)", log.strip()]
+
+
 def test_a_segmentation_fault_is_named_and_no_exception_is_blamed():
     crashed = pod(server=exited(139, message=TRACEBACK))
 
