@@ -38,12 +38,13 @@ class Connection:
         click.echo("Using the local cluster. Choose another with --context, --kubeconfig or $KUBECONFIG.", err=True)
         return Connection(str(home.kubeconfig))
 
-    def run(self, work: Work[Result], *, field_manager: str = FIELD_MANAGER) -> Result:
-        """On the configured cluster, or if there is none, on the running local one."""
-        chosen = self if _has_default_cluster() else self.or_local()
+    def or_local_if_unconfigured(self) -> "Connection":
+        """As `or_local`, but a current context comes first. For a command that changes what serves."""
+        return self if _has_default_cluster() else self.or_local()
 
+    def run(self, work: Work[Result], *, field_manager: str = FIELD_MANAGER) -> Result:
         async def connected() -> Result:
-            async with await Client.connect(chosen.kubeconfig, chosen.context, field_manager=field_manager) as client:
+            async with await Client.connect(self.kubeconfig, self.context, field_manager=field_manager) as client:
                 return await work(client)
 
         try:
@@ -68,7 +69,7 @@ def _has_default_cluster() -> bool:
 def cluster_options(command: Command) -> Command:
     """Adds the parameter `connection`."""
 
-    @click.option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, or the local cluster.")
+    @click.option("--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, or else ~/.kube/config.")
     @click.option("--context", metavar="NAME", help="Default: the kubeconfig's current context.")
     @functools.wraps(command)
     def with_connection(kubeconfig: str | None, context: str | None, **others: Any) -> None:

@@ -60,7 +60,7 @@ def status(name: str, namespace: str | None, connection: Connection, output: str
                 return state
             await asyncio.sleep(0.5)
 
-    state = connection.run(follow)
+    state = connection.or_local_if_unconfigured().run(follow)
     if output == "json":
         echo_json(dataclasses.asdict(state))
     else:
@@ -128,7 +128,7 @@ def undo(
                 await asyncio.sleep(0.1)
         return [way.revision for way in returns]
 
-    revisions = connection.run(work, field_manager=rollouts.FIELD_MANAGER)
+    revisions = connection.or_local_if_unconfigured().run(work, field_manager=rollouts.FIELD_MANAGER)
     if output == "json":
         echo_json({"restored": revisions})
     else:
@@ -142,7 +142,7 @@ def _decide(
     async def work(client: Client) -> list[str]:
         return await verdict(client, await _service(client, name, namespace))
 
-    revisions = connection.run(work, field_manager=rollouts.FIELD_MANAGER)
+    revisions = connection.or_local_if_unconfigured().run(work, field_manager=rollouts.FIELD_MANAGER)
     if output == "json":
         echo_json({done: revisions})
     else:
