@@ -41,6 +41,8 @@ def model_at(path: Path, format_: str | None) -> FoundModel:
     except OSError as error:
         raise UserError(f"{error.filename or path}: {(error.strerror or str(error)).lower()}") from error
     absolute = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its own name
+    if any("\ud800" <= each <= "\udfff" for each in os.path.realpath(absolute.parent) + absolute.name):
+        raise UserError(f"{os.fsencode(absolute)!r} is not UTF-8, so no manifest can name it. Rename it.")
     name = name_for(absolute.parts, is_file=path.is_file())
     if path.is_file() and needs_its_folder(path):
         return FoundModel(name, format_ or found, _relative_uri(path.parent), _choosing(path))

@@ -21,6 +21,8 @@ _BY_SUFFIX = {
     ".onnx": ONNX.name,
     ".gguf": GGUF,
 }
+# A password may hold a raw `/` or `?`. After a plain host, an `@` belongs to the path or the query.
+_CREDENTIALS = re.compile(r"^(?![^/?#:@]+(?::\d+)?/).*@", re.DOTALL)
 _URI = re.compile(r"([a-zA-Z][a-zA-Z0-9+]*)://(.*)", re.DOTALL)
 
 
@@ -55,7 +57,7 @@ def _split(uri: str) -> tuple[str, list[str]]:
     """The scheme, and the parts of the path that may name the model: no credentials, host or revision."""
     scheme, _, rest = uri.partition("://")
     if scheme in _WEB:
-        return scheme, [*filter(None, unquote(re.split(r"[?#]", rest.rpartition("@")[2])[0]).split("/")[1:])]
+        return scheme, [*filter(None, unquote(re.split(r"[?#]", _CREDENTIALS.sub("", rest))[0]).split("/")[1:])]
     return scheme, [part.partition(":")[0] if scheme == "hf" else part for part in rest.split("/") if part]
 
 
