@@ -20,7 +20,7 @@ from salver.errors import UserError
 from salver.files.documents import Document
 from salver.files.sources import STDIN
 from salver.from_model.arguments import Arguments, Choices, read_arguments
-from salver.from_model.replacing import refuse_to_drop_settings
+from salver.from_model.replacing import refuse_to_drop_settings, unchanged_uris
 from salver.local import lifecycle
 from salver.local.binaries import CLUSTER
 from salver.local.deploying import deploy
@@ -143,6 +143,7 @@ class _Up:
             await set_capacity(client, self.capacity)
             if self.choices.name is None:
                 await refuse_to_drop_settings(client, arguments.models, namespace)
+            notes = await unchanged_uris(client, arguments.models, namespace)
             resources = await deploy(client, self.home, self.localized(arguments), namespace, show)
             try:
                 resources = await wait_until_ready(client, self.home, resources, self.timeout, show)
@@ -150,6 +151,8 @@ class _Up:
                 raise UserError(await describe_failure(client, self.home, error)) from error
             outcome = await describe_ready(client, self.home, resources)
         click.echo(outcome)
+        for note in notes:
+            click.echo(note, err=True)
 
 
 @dataclass

@@ -1,14 +1,17 @@
 """What `salver up` says in the end: where each resource answers, or why one does not."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from salver.local.endpoint import curl_line, locate
 from salver.local.home import Home
+from salver.local.local_paths import fingerprint, model_versions
 from salver.local.resources import title_of
 from salver.local.sample_request import sample_request
 from salver.local.waiting import NotReady
-from serving.api.inference_service import is_stopped
+from salver.rollouts import rollout_state
+from salver.wording import printable, some_of
+from serving.api.inference_service import INFERENCE_SERVICE, is_stopped
 from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.objects import annotations_of, key_of
@@ -46,7 +49,18 @@ async def _describe(client: Client, home: Home, resource: ServingObject) -> str:
         return f"{title_of(resource)} is Ready. It has no route through the gateway.\n"
     host = f" (Host: {endpoint.host})" if endpoint.host else ""
     curl = curl_line(resource, endpoint, await sample_request(client, resource, endpoint), home.run)
-    return f"{title_of(resource)} is Ready at {endpoint.url}{host}\n\n  {curl}\n"
+    notes = "".join(f"{note}\n" for note in _what_else_answers(resource))
+    return f"{title_of(resource)} is Ready at {endpoint.url}{host}\n{notes}\n  {curl}\n"
+
+
+def _what_else_answers(resource: ServingObject) -> Iterator[str]:
+    """Why an answer may come from another model than the one that was saved last."""
+    if INFERENCE_SERVICE.describes(resource) and (rollout := rollout_state(resource)).phase != "Complete":
+        yield printable(rollout.message)
+    for version, paths in model_versions(resource).items():
+        if fingerprint(paths) != version:
+            names = some_of([printable(path.name) for path in paths])
+            yield f"{names} changed after it was applied. To serve that, give `salver up` the model or its YAML."
 
 
 def _export_line(home: Home) -> str:

@@ -1,13 +1,14 @@
-"""Keeps a bare model from replacing a service that a manifest has given more, such as keys."""
+"""What becomes of a service that already has a bare model's name."""
 
 from collections.abc import Iterator, Sequence
 
 from salver.errors import UserError
 from salver.files.documents import Document
+from salver.from_model.remote import is_uri
 from salver.wording import some_of
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.kube.client import Client
-from serving.kube.objects import Key, Manifest
+from serving.kube.objects import AnyObject, Key, Manifest
 
 # `salver up` adds annotations with this prefix by itself.
 _LOCAL = "local.salver.dev/"
@@ -25,6 +26,24 @@ async def refuse_to_drop_settings(client: Client, services: Sequence[Document], 
                 f"InferenceService {name} exists, and serving the bare model would drop its {some_of(dropped)}. "
                 f"Run `salver up` with its manifest, choose another name with --name, or replace it with --name {name}."
             )
+
+
+async def unchanged_uris(client: Client, services: Sequence[Document], namespace: str) -> list[str]:
+    """A note for each that has its URI already. Only a new pod would find out that another model lies there now."""
+    notes = []
+    for service in services:
+        name, uri = service.object["metadata"]["name"], _uri_of(service.object)
+        stored = await client.get(INFERENCE_SERVICE, Key(namespace, name))
+        if stored and _uri_of(stored) == uri and is_uri(uri.removeprefix("file://")):
+            notes.append(
+                f"InferenceService {name} has this URI already. If the model there was replaced, run "
+                f"`salver kubectl -n {namespace} rollout restart deployment/{name}-predictor`."
+            )
+    return notes
+
+
+def _uri_of(service: AnyObject) -> str:
+    return str(service["spec"]["predictor"].get("model", {}).get("storageUri", ""))
 
 
 def _absent(fields: Manifest, obj: Manifest, path: str = "") -> Iterator[str]:

@@ -13,6 +13,7 @@ from salver.local.gateway.backends import CLUSTER_DOMAIN
 from salver.local.gateway.gateway import Gateway
 from salver.local.gateway.traefik import Traefik
 from salver.local.home import loopback_url
+from salver.local.model_copies import ModelCopies
 from salver.local.model_files import files_application
 from salver.local.node.node import Node
 from salver.local.node.server import node_application, node_tls
@@ -69,7 +70,7 @@ async def _until_ready(plane: ControlPlane, path: str) -> None:
 
 async def _start_node(parts: Parts, plane: ControlPlane, cluster: Cluster, traefik: Traefik) -> None:
     gateway = Gateway(cluster, traefik, parts.home.routed)
-    node = Node(cluster, gateway, parts.home.pods, plane.port)
+    node = Node(cluster, gateway, parts.home.pods, plane.port, ModelCopies(parts.home.models))
     parts.run(cluster.run())
     await cluster.wait_synced()
     parts.run(gateway.run())

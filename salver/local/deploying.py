@@ -8,14 +8,17 @@ from typing import cast
 from salver.files.documents import Document
 from salver.local.applying import apply_all
 from salver.local.home import Home
+from salver.local.local_paths import fingerprint, model_versions
+from salver.local.model_copies import VERSION_ANNOTATION, ModelCopies
 from salver.local.resources import KINDS, deployment_of, list_all, runs_in
 from salver.local.restarts import current_pods, find_restarts, restart
 from salver.local.scope import RUNTIMES, Scope, runtime_of
+from serving.api.inference_service import INFERENCE_SERVICE
 from serving.api.status import ServingObject
 from serving.diagnosis.pods import CRASHED, diagnose_pod
 from serving.kube.client import Client
 from serving.kube.kinds import DEPLOYMENT, POD
-from serving.kube.objects import Manifest, Reference, is_controlled_by, is_observed, is_ready, key_of
+from serving.kube.objects import Manifest, Reference, annotations_of, is_controlled_by, is_observed, is_ready, key_of
 from serving.kube.shapes import Deployment, Pod
 
 _RUNTIME_SECONDS = 3
@@ -28,6 +31,9 @@ async def deploy(
     scope = Scope.of([document.object for document in documents], namespace)
     runtimes = await _runtimes(client, scope)
     earlier = await client.list(DEPLOYMENT) if runtimes else []
+    copies = ModelCopies(home.models)
+    await _discard_unused(client, copies)
+    await asyncio.to_thread(_keep_models, documents, copies)
     applied = await apply_all(client, documents, namespace)
 
     resources = await list_all(client)
@@ -50,6 +56,22 @@ async def deploy(
     # An object with `generateName` is known only by its uid.
     uids = {obj["metadata"]["uid"] for obj in (*applied, *scope.resources(resources, pods))}
     return [resource for resource in resources if resource["metadata"]["uid"] in uids]
+
+
+def _keep_models(documents: Sequence[Document], copies: ModelCopies) -> None:
+    for document in documents:
+        for version, paths in model_versions(document.object).items():
+            copies.keep(version, paths)
+            if fingerprint(paths) != version:  # It was being saved meanwhile.
+                copies.discard([version])
+
+
+async def _discard_unused(client: Client, copies: ModelCopies) -> None:
+    if kept := copies.versions():
+        used = {version for each in await client.list(INFERENCE_SERVICE) for version in model_versions(each)}
+        templates = [each["spec"]["template"] for each in await client.list(DEPLOYMENT)]
+        used |= {annotations_of(each).get(VERSION_ANNOTATION, "") for each in (*templates, *await client.list(POD))}
+        await asyncio.to_thread(copies.discard, kept - used)
 
 
 async def _retry_crashed(client: Client, pods: Sequence[Pod], applied: Sequence[Manifest]) -> None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from serving.kube.objects import Manifest
+from serving.kube.objects import AnyObject, Manifest
 
 _FREE_FORM = {"annotations", "labels", "nodeSelector", "matchLabels", "parameters"}
 
 
-def mappings_in(obj: Manifest) -> Iterator[tuple[str, Manifest]]:
+def mappings_in(obj: AnyObject) -> Iterator[tuple[str, Manifest]]:
     """Each mapping under `spec` whose keys are field names, with its path."""
     return _walk("spec", obj.get("spec"))
 

@@ -70,6 +70,7 @@ class Home:
         self.root = root
         self.kubeconfig = root / "kubeconfig"
         self.control_plane = root / "control-plane"
+        self.models = root / "models"
         self.logs = root / "logs"
         self.run = root / "run"
         """Emptied at each start."""
@@ -106,7 +107,7 @@ class Home:
 
     def purge(self) -> None:
         """Remove what Salver put there, and the folder if that empties it."""
-        for folder in (self.control_plane, self.logs, self.run):
+        for folder in (self.control_plane, self.models, self.logs, self.run):
             shutil.rmtree(folder, ignore_errors=True)
         for file in (self.kubeconfig, self.lock, self._settings):
             file.unlink(missing_ok=True)

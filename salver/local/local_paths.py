@@ -15,13 +15,13 @@ from salver.errors import UserError
 from salver.files.documents import Document
 from salver.local.fields import mappings_in
 from salver.local.home import Settings
+from salver.local.model_copies import VERSION_ANNOTATION
 from salver.local.model_files import model_url
 from salver.local.node.environments import PYTHON_ANNOTATION
 from serving.api.inference_service import INFERENCE_SERVICE
-from serving.kube.objects import Manifest
+from serving.kube.objects import AnyObject, Manifest
 from serving.trained_model.api import TRAINED_MODEL
 
-_FILES_ANNOTATION = "local.salver.dev/files"
 _COMPONENT = re.compile(r"spec\.(?:predictor|transformer|explainer|canary\[\d+\]\.predictor)")
 _MOST_FILES = 10_000
 _RELATIVE = re.compile(r"(?:file://)?((?:\.\.?|~)(?:/.*)?)", re.DOTALL)
@@ -53,25 +53,39 @@ def model_paths(document: Document) -> list[Path]:
     return list(filter(None, paths))
 
 
+def model_versions(obj: AnyObject) -> dict[str, list[Path]]:
+    """The paths behind each version that `localize` has noted in a service."""
+    return {
+        annotations[VERSION_ANNOTATION]: paths
+        for component, paths in (_components(obj) if INFERENCE_SERVICE.describes(obj) else ())
+        if paths and isinstance(annotations := component.get("annotations"), dict) and VERSION_ANNOTATION in annotations
+    }
+
+
 def _localize_service(document: Document, service: Manifest, python: Path | None) -> None:
-    models: dict[str, list[Path]] = {}
     for place, fields, name in _uris(service):
         if path := _on_disk(document, place, fields[name]):
             fields[name] = f"file://{path}"
+
+    for component, paths in _components(service):
+        # A component's annotations reach its pod template, so a model that was saved again rolls over.
+        # A manifest that `kubectl get` printed has the version of that day, which must give way.
+        version = {VERSION_ANNOTATION: fingerprint(paths)} if paths else {}
+        chosen = {PYTHON_ANNOTATION: str(python)} if python else {}
+        if (version or chosen) and isinstance(annotations := component.get("annotations") or {}, dict):
+            component["annotations"] = chosen | annotations | version
+
+
+def _components(service: AnyObject) -> list[tuple[Manifest, list[Path]]]:
+    """Each with the paths of its `file:///` models."""
+    models: dict[str, list[Path]] = {}
+    for place, fields, name in _uris(service):
         if fields[name].startswith("file:///") and (owner := _COMPONENT.match(place)):
             models.setdefault(owner[0], []).append(Path(fields[name].removeprefix("file://")))
-
-    for place, component in mappings_in(service):
-        if not _COMPONENT.fullmatch(place):
-            continue
-        # A component's annotations reach its pod template, so a model that was saved again rolls over.
-        added = {_FILES_ANNOTATION: fingerprint(models[place])} if place in models else {}
-        added |= {PYTHON_ANNOTATION: str(python)} if python else {}
-        if added and isinstance(annotations := component.get("annotations") or {}, dict):
-            component["annotations"] = added | annotations
+    return [(each, models.get(place, [])) for place, each in mappings_in(service) if _COMPONENT.fullmatch(place)]
 
 
-def _uris(obj: Manifest) -> Iterator[tuple[str, Manifest, str]]:
+def _uris(obj: AnyObject) -> Iterator[tuple[str, Manifest, str]]:
     """The path of each field that holds a model's URI, its mapping and its name."""
     for place, fields in mappings_in(obj):
         if fields.get("name") == "STORAGE_URI":

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.harness.tiny_models import save_tiny_model, tiny_runtime
+from tests.harness.tiny_models import save_tiny_model, tiny_runtime, tiny_service
 from tests.harness.waiting import wait_for
 
 pytestmark = pytest.mark.disruptive
@@ -92,6 +92,18 @@ def test_a_runtime_applied_alone_reaches_its_services(local_cluster, namespace, 
     local_cluster.up([runtime], namespace)
 
     assert answer() == "edited"
+
+
+def test_a_stable_revision_keeps_the_model_that_its_canary_overwrote(local_cluster, namespace, tmp_path, answer):
+    local_cluster.up([tiny_service("app", "stable", tmp_path / "model")], namespace)
+    canary = tiny_service("app", "canary", tmp_path / "model")
+    canary["spec"]["predictor"]["canaryTrafficPercent"] = 0
+    local_cluster.up([canary], namespace)
+
+    local_cluster.kubectl("-n", namespace, "delete", "pods", "--all")
+    local_cluster.up([canary], namespace)
+
+    assert answer() == "stable"
 
 
 def test_a_watch_follows_saves_through_errors_until_interrupted(local_cluster, namespace, project, tmp_path, answer):

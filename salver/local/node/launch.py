@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from salver.local.cache import models_folder
+from salver.local.model_copies import VERSION_ANNOTATION, ModelCopies
 from salver.local.node.code_files import Code, find_code
 from salver.local.node.images import Image
 from salver.local.node.remap import Remap
@@ -19,7 +20,7 @@ from salver.local.node.volumes import Volumes
 from salver.local.ports import LOOPBACK
 from salver.local.processes import spawn
 from serving.flags import BIND_ADDRESS
-from serving.kube.objects import Manifest
+from serving.kube.objects import Manifest, annotations_of
 from serving.kube.shapes import Pod
 from serving.storage.cache import CACHE_VARIABLE
 from serving.storage.progress import PROGRESS_VARIABLE
@@ -51,6 +52,7 @@ class Sandbox:
     resolve: Callable[[str, int], str | None]
     list_endpoints: Callable[[str, Path], None]
     api_port: int
+    models: ModelCopies
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,8 @@ def prepare_launch(container: Manifest, pod: Pod, image: Image, python: Path, sa
 
     words = [*(container.get("command") or image.entry_point), *container.get("args", ()), *image.last_arguments]
     command = remap.arguments(expand(word, variables) for word in words)
+    if container in pod["spec"].get("initContainers", ()):
+        command = [sandbox.models.uri_of(annotations_of(pod).get(VERSION_ANNOTATION, ""), word) for word in command]
     for index, word in enumerate(command):
         # There is no DNS here to list a headless Service's pods, but the agent also reads them from a file.
         if word.startswith(_SIBLINGS):

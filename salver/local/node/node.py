@@ -7,6 +7,7 @@ import platform
 from pathlib import Path
 
 from salver.local.gateway.gateway import Gateway
+from salver.local.model_copies import ModelCopies
 from salver.local.node.capacity import DEFAULT_CAPACITY, NODE_KEY
 from salver.local.node.container import Container, timestamp
 from salver.local.node.environments import Requirements, provide
@@ -26,7 +27,7 @@ _MEMORY_SECONDS = 0.5
 
 
 class Node:
-    def __init__(self, cluster: Cluster, gateway: Gateway, folder: Path, api_port: int) -> None:
+    def __init__(self, cluster: Cluster, gateway: Gateway, folder: Path, api_port: int, models: ModelCopies) -> None:
         self._cluster = cluster
         self._manifests = cluster.watch(POD)
         self._sources = {kind: cluster.watch(kind) for kind in (CONFIG_MAP, SECRET, CLAIM, PERSISTENT_VOLUME)}
@@ -35,6 +36,7 @@ class Node:
             gateway,
             folder,
             api_port,
+            models,
             lambda kind, key: self._sources[kind].get(key),
             self._provide,
             lambda: not self._admitting.is_set(),

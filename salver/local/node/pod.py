@@ -12,6 +12,7 @@ from typing import Literal
 
 from salver.local.forwarding import forward
 from salver.local.gateway.gateway import Gateway
+from salver.local.model_copies import ModelCopies
 from salver.local.node.container import Container, PodContext, timestamp
 from salver.local.node.environments import PYTHON_ANNOTATION, Requirements
 from salver.local.node.errors import CannotPull
@@ -42,6 +43,7 @@ class NodeContext:
     gateway: Gateway
     folder: Path
     api_port: int
+    models: ModelCopies
     lookup: Lookup
     provide: Callable[[Requirements, str | None], Awaitable[Path]]
     is_stopping: Callable[[], bool]
@@ -70,6 +72,7 @@ class PodWorker:
             lambda host, port: node.gateway.resolve(host, port, key.namespace),
             lambda host, path: node.gateway.list_endpoints(host, key.namespace, path),
             node.api_port,
+            node.models,
         )
         context = PodContext(
             self._sandbox,
