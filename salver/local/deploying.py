@@ -61,6 +61,8 @@ async def deploy(
 def _keep_models(documents: Sequence[Document], copies: ModelCopies) -> None:
     for document in documents:
         for version, paths in model_versions(document.object).items():
+            if version in copies.versions():
+                continue
             copies.keep(version, paths)
             if fingerprint(paths) != version:  # It was being saved meanwhile.
                 copies.discard([version])

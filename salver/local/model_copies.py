@@ -28,8 +28,6 @@ class ModelCopies:
 
     def keep(self, version: str, paths: Sequence[Path]) -> None:
         """All or nothing. What is too large, or cannot be read, is left for pods to load from where it is."""
-        if (self._folder / version).exists():
-            return
         with contextlib.suppress(OSError):
             self._folder.mkdir(exist_ok=True)
             entries = list(itertools.islice(itertools.chain(*map(_entries, paths)), _MOST_ENTRIES + 1))
