@@ -61,7 +61,7 @@ class Feed:
         informers: list[Informer[ServingObject]] = [
             Informer(client, kind, namespaces=namespaces, optional=True) for kind in KINDS
         ]
-        changed = asyncio.Event()
+        changed, local = asyncio.Event(), self._link.local_settings
         async with asyncio.TaskGroup() as tasks:
             for informer in informers:
                 informer.subscribe(lambda old, new: changed.set())
@@ -71,7 +71,7 @@ class Feed:
             while True:
                 changed.clear()
                 began = time.monotonic()
-                self._entries = overview(*(informer.list() for informer in informers))
+                self._entries = overview(*(informer.list() for informer in informers), local=local)
                 self._publish([self._absence(each) for each in informers if not each.available], is_current=True)
                 # A busy cluster changes faster than anyone can read, so most of the time goes to other things.
                 await asyncio.sleep(max(_SHORTEST_PAUSE, 10 * (time.monotonic() - began)))

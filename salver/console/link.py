@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from salver.errors import UserError
 from salver.local.endpoint import gateway_port_of
-from salver.local.home import Home
+from salver.local.home import Home, Settings
 from salver.local.ports import LOOPBACK
 from serving.kube.client import Client
 from serving.kube.errors import ApiError, KubeError, Unreachable
@@ -39,6 +39,13 @@ class Link:
     @property
     def is_purged(self) -> bool:
         return self._home is not None and not self._home.exists
+
+    @property
+    def local_settings(self) -> Settings | None:
+        """None on any other cluster."""
+        with suppress(UserError):  # It is being purged, which the next check finds.
+            return self._home.settings() if self._home else None
+        return None
 
     async def wait_for_loss(self) -> None:
         """A watch that has lost its server tries again in silence, while the page would look current."""

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from configmap.quantity import quantity_or_none
 from graph.api import InferenceGraph
 from salver.console.revisions import rollout_warning, runs_its_spec, traffic_split
+from salver.local.home import Settings
+from salver.local.model_files import path_behind
 from serving.api.access import access_mode
 from serving.api.conditions import Condition
 from serving.api.inference_service import InferenceService, is_stopped
@@ -34,11 +36,18 @@ _ON_EVERY_POD = re.compile(r"loaded on (\d+) of \1 replicas")
 
 
 def overview(
-    services: Iterable[ServingObject], models: Iterable[ServingObject], graphs: Iterable[ServingObject]
+    services: Iterable[ServingObject],
+    models: Iterable[ServingObject],
+    graphs: Iterable[ServingObject],
+    *,
+    local: Settings | None = None,
 ) -> list[Manifest]:
-    """Graphs first, then each service followed by its models, then any model whose parent is gone."""
+    """Graphs first, then each service followed by its models, then any model whose parent is gone.
+
+    `local` is given on the local cluster.
+    """
     by_parent: dict[Key, list[Manifest]] = defaultdict(list)
-    for model in map(_model, sorted(models, key=key_of)):
+    for model in (_model(each, local) for each in sorted(models, key=key_of)):
         by_parent[Key(model["namespace"], model["parent"])].append(model)
     entries = [_graph(graph) for graph in sorted(graphs, key=key_of)]
     for service in sorted(services, key=key_of):
@@ -90,16 +99,18 @@ def _service(manifest: ServingObject, models: Sequence[Manifest]) -> Manifest:
     )
 
 
-def _model(manifest: ServingObject) -> Manifest:
+def _model(manifest: ServingObject, local: Settings | None) -> Manifest:
     spec = manifest.get("spec") or {}
     source = spec.get("model") or {}
     memory = max(int(quantity_or_none(source.get("memory", 0)) or 0), 0)
+    uri = source.get("storageUri", "")
+    path = local and path_behind(uri, local)
     loaded = Condition.of(manifest, LOADED)
     return _entry(
         manifest,
         parent=spec.get("inferenceService", ""),
         format=source.get("framework", ""),
-        source=redact(source.get("storageUri", ""), {}),
+        source=f"file://{path}" if path else redact(uri, {}),
         memory=memory,
         placed=ALLOCATED_LABEL in labels_of(manifest),
         # An agent that loads every model shows its list to no proxy, so the manager's word on it is used.

@@ -9,7 +9,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 from typing import IO
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from aiohttp import web
 
@@ -22,6 +22,16 @@ def model_url(path: Path, version: str, settings: Settings) -> str:
     """`version` only makes the URL differ, so that the agent fetches a changed model again."""
     suffix = _ARCHIVE if path.is_dir() else ""
     return f"{loopback_url(settings.files_port)}/{_signature(str(path), settings)}/{version}{quote(str(path))}{suffix}"
+
+
+def path_behind(url: str, settings: Settings) -> str | None:
+    """The path that `model_url` was given, or None for any other URL."""
+    match url.removeprefix(f"{loopback_url(settings.files_port)}/").split("/", 2):
+        case [signature, _, quoted]:
+            name = "/" + unquote(quoted)
+            paths = (name, name.removesuffix(_ARCHIVE))
+            return next((path for path in paths if _signature(path, settings) == signature), None)
+    return None
 
 
 def files_application(settings: Settings) -> web.Application:

@@ -5,10 +5,12 @@ import pytest
 from salver.console.overview import overview
 from salver.console.placement import running_sources
 from salver.console.points import Measures, measure
+from salver.local.home import FORMAT, Settings
+from salver.local.model_files import model_url
 from salver.top.sampling import Sample
 from serving.access.reports import Counts
 from tests.access.test_top import series
-from tests.console.pods import READY, pod, split
+from tests.console.pods import READY, pod, split, trained_model
 from tests.harness.manager import sklearn_service
 
 A, B = pod("a"), pod("b")
@@ -67,6 +69,23 @@ def test_the_source_is_that_of_the_pods_that_serve():
         "iris-predictor": ["https://[hidden]@host/v1"],
         "asleep": ["s3://v3"],
     }
+
+
+def test_a_local_models_source_is_its_path(tmp_path):
+    settings, other = (Settings(FORMAT, id="test", signing_key=key) for key in ("ours", "theirs"))
+    folder, file = tmp_path / "a model #1?v=2", tmp_path / "packed.tar"
+    folder.mkdir()
+    file.touch()
+
+    def shown(uri):
+        model = trained_model("cat", "zoo")
+        model["metadata"] |= {"namespace": "default", "resourceVersion": "1"}
+        model["spec"]["model"]["storageUri"] = uri
+        return overview([], [model], [], local=settings)[0]["source"]
+
+    assert [shown(model_url(path, "v1", settings)) for path in (folder, file)] == [f"file://{folder}", f"file://{file}"]
+    for uri in ("s3://bucket/a/b", model_url(file, "v1", other)):
+        assert shown(uri) == uri
 
 
 def condition(type_, status, reason):
