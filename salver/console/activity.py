@@ -22,7 +22,7 @@ from serving.diagnosis.pods import has_ended
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden
 from serving.kube.kinds import DEPLOYMENT, POD
-from serving.kube.objects import Manifest, key_of
+from serving.kube.objects import Manifest, is_ready, key_of
 from serving.kube.shapes import Deployment, Pod
 from serving.trained_model.api import TRAINED_MODEL
 
@@ -96,7 +96,9 @@ def _notes(host: ServingObject | None, running: Sequence[Pod], counts: Sample[Co
         return ["No pod is running, so nothing is counted."]
     if counts.refusal:
         return [f"The pods' counts may not be read: {counts.refusal}"]
-    notes = unread_lines(counts.unread, "cannot be read")
+    # A pod that is starting gets no requests, so nothing is missed.
+    ready = {key_of(pod) for pod in running if is_ready(pod)}
+    notes = unread_lines({pod: cause for pod, cause in counts.unread.items() if pod in ready}, "cannot be read")
     if any(may_hide(each, model) for _, each in counts.read):
         notes.append(f"Some pods have no label for {model}, and count any requests for it under {OTHER}.")
     return notes

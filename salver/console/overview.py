@@ -32,7 +32,7 @@ _IN_PROGRESS = (
     "SchedulingGated",
     NOT_ENFORCED_YET,
 )
-_ON_EVERY_POD = re.compile(r"loaded on (\d+) of \1 replicas")
+_COPIES = re.compile(r"loaded on (\d+) of \d+ replicas")
 
 
 def overview(
@@ -105,7 +105,6 @@ def _model(manifest: ServingObject, local: Settings | None) -> Manifest:
     memory = max(int(quantity_or_none(source.get("memory", 0)) or 0), 0)
     uri = source.get("storageUri", "")
     path = local and path_behind(uri, local)
-    loaded = Condition.of(manifest, LOADED)
     return _entry(
         manifest,
         parent=spec.get("inferenceService", ""),
@@ -113,10 +112,22 @@ def _model(manifest: ServingObject, local: Settings | None) -> Manifest:
         source=f"file://{path}" if path else redact(uri, {}),
         memory=memory,
         placed=ALLOCATED_LABEL in labels_of(manifest),
-        # An agent that loads every model shows its list to no proxy, so the manager's word on it is used.
-        isOnEveryPod=loaded.is_true and bool(_ON_EVERY_POD.fullmatch(loaded.message)),
-        loaded=loaded.message,
+        loaded=_loaded(Condition.of(manifest, LOADED)),
     )
+
+
+def _loaded(condition: Condition) -> Manifest:
+    """An agent that loads every model shows its list to no proxy, so the manager's word on it is used.
+
+    The condition is True if each Ready pod that answered has the model. Its message goes on if some pod did not.
+    """
+    counted = _COPIES.match(condition.message)
+    return {
+        "isTrue": condition.is_true,
+        "copies": int(counted[1]) if counted else None,
+        "allAnswered": bool(_COPIES.fullmatch(condition.message)),
+        "message": condition.message,
+    }
 
 
 def _graph(manifest: ServingObject) -> Manifest:

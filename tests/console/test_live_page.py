@@ -123,16 +123,27 @@ def test_where_models_on_demand_are(console, page, put, start, reports):
 
 
 def test_where_models_are_that_every_pod_loads(console, page, put, start):
-    put(parent("eager"))
-    start(*(pod(f"eager-{end}", "eager", "eager-predictor", labels={}) for end in ("aaaaa", "bbbbb")))
-    for name, status, message in (("all", "True", "2 of 2 replicas"), ("half", "False", "1 of 2 replicas; pod b: no")):
+    put(parent("eager", **{"salver.dev/metrics": "true"}))
+    start(*(pod(f"eager-{end * 5}", "eager", "eager-predictor", ready=end != "c") for end in "abc"))
+    models = {
+        "all": ("True", "3 of 3 replicas"),
+        "all-ready": ("True", "2 of 3 replicas"),
+        "all-that-answer": ("True", "2 of 3 replicas; pod c does not answer"),
+        "half": ("False", "1 of 3 replicas; pod b: no"),
+        "none": ("False", "0 of 3 replicas; pod a: no"),
+        "unsure": ("True", "1 of 3 replicas; pod b does not answer"),
+    }
+    for name, (status, message) in models.items():
         loaded = {"type": "Loaded", "status": status, "message": f"loaded on {message}"}
         put(trained_model(name, "eager"), {"conditions": [*READY["conditions"], loaded]})
 
     page.goto(f"{console}#InferenceService/default/eager")
 
-    expect(page.locator(".models td:last-child")).to_have_text(["aaaaabbbbb", "loaded on 1 of 2 replicas"])
-    expect(page.locator(".held")).to_have_text(["all", "all"])
+    counted = [f"loaded on {copies} of 3 replicas" for copies in (1, 0, 1)]
+    expect(page.locator(".models td:last-child")).to_have_text(["aaaaabbbbb"] * 3 + counted)
+    expect(page.locator(".pods li > p:first-of-type")).to_have_text(["At least 3 in memory"] * 2 + ["Not Ready yet"])
+    expect(page.locator(".chart-note")).to_contain_text([": 2 of 6.", "aaaaa cannot be read", "bbbbb cannot be read"])
+    expect(page.locator(".chart-note", has_text="ccccc")).to_have_count(0)
 
 
 def test_it_warns_through_an_outage_and_follows_the_cluster_to_another_port(server, page, put, tmp_path):
