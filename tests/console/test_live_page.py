@@ -148,6 +148,7 @@ def test_where_models_are_that_every_pod_loads(console, page, put, start):
 
 def test_it_warns_through_an_outage_and_follows_the_cluster_to_another_port(server, page, put, tmp_path):
     put(sklearn_service("doomed"))
+    put(sklearn_service("unopened"))
     first = ThreadedApiProxy(server, tmp_path).__enter__()
     with run_console(first.kubeconfig, "-n", "default") as url:
         try:
@@ -157,6 +158,8 @@ def test_it_warns_through_an_outage_and_follows_the_cluster_to_another_port(serv
             first.__exit__()
         expect(page.locator("#connection")).to_have_text("Not current")
         expect(page.locator("#notices")).to_contain_text(re.compile("does not answer.*What is shown is out of date"))
+        page.locator("#list a", has_text="unopened").click()
+        expect(page.locator("#detail")).to_contain_text("Not known until the page is Live again.")
         server.kube.delete("InferenceService", "doomed")
 
         with ThreadedApiProxy(server, tmp_path):

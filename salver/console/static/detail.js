@@ -22,6 +22,7 @@ export class Detail {
   #versions = null;
   #activity = null;
   #failure = "";
+  #isExplained = false;
   #why;
   #sampling;
 
@@ -29,8 +30,8 @@ export class Detail {
     this.id = idOf(entry);
     const { heading, why, graph, traffic, places } = this.#slots;
     replace(container, heading, why, graph, this.#models.card, places, traffic, this.#trial.card);
-    update(why, card("Readiness", html("p", { class: "muted" }, "Looking…")));
     this.#why = new Poll(() => call(entry, "why"), (chain, error) => {
+      this.#isExplained = true;
       update(why, card("Readiness", chain ? chainView(chain, this.#shown.entry.warning) : html("p", { class: "failure" }, error.message)));
       return (error || chain.cause || this.#shown.entry.warning) && RETRY_MILLISECONDS;
     });
@@ -50,6 +51,8 @@ export class Detail {
     );
     this.#shown = { entry, parent, models };
     update(this.#slots.graph, entry.kind === GRAPH && card("Graph", graphPicture(entry.nodes, target)));
+    const pending = isCurrent ? "Looking…" : "Not known until the page is Live again.";
+    if (!this.#isExplained) update(this.#slots.why, card("Readiness", html("p", { class: "muted" }, pending)));
     this.#draw();
     if (!isCurrent) return this.close();
 
