@@ -15,8 +15,11 @@ def main() -> None:
 
     name, *arguments = sys.argv[1:] or [""]
     if subcommand := (COMMANDS | PROGRAMS).get(name):
-        with lasting_objects():
-            module = importlib.import_module(subcommand.module)
+        try:
+            with lasting_objects():
+                module = importlib.import_module(subcommand.module)
+        except KeyboardInterrupt:  # Too early for the subcommand's own handling.
+            sys.exit(130)
         if name in PROGRAMS:
             sys.exit(module.main(arguments))
 
