@@ -6,7 +6,6 @@ import os
 import time
 from functools import partial
 
-import grpc
 import httpx
 
 from serving.access.control import AccessControl
@@ -21,6 +20,7 @@ from serving.http.headers import first
 from serving.http.messages import Response
 from serving.http.server import Server
 from serving.load.inquiries import Inquiries
+from tests.harness.grpc_channels import grpc_channel
 from tests.harness.http_peers import on_uvloop
 from tests.harness.scraping import samples_in
 from tests.harness.waiting import eventually
@@ -182,7 +182,7 @@ async def test_requests_past_the_concurrency_wait_and_past_the_queue_are_refused
 async def test_grpc_calls_are_checked_limited_and_counted_by_their_status(peers, tmp_path):
     pod = await Pod(peers, tmp_path).start(rate={"count": 3, "seconds": 3600})
     key, message = ("authorization", "Bearer alice-key"), b"\x0a\x04iris\x12\x011"
-    async with grpc.aio.insecure_channel(f"127.0.0.1:{pod.port}", [("grpc.enable_http_proxy", 0)]) as channel:
+    async with grpc_channel(pod.port) as channel:
         infer = channel.unary_unary(INFER)
         assert await infer(message, metadata=[key]) == message
         tries = ([], [key, ("x-status", "400")], [key, ("x-status", "502")], [key])

@@ -23,6 +23,7 @@ from serving.http.relay import Relay
 from serving.http.server import Server
 from serving.http.state import Timeouts
 from serving.http.urls import Origin
+from tests.harness.grpc_channels import grpc_channel
 from tests.harness.http_peers import echo, on_uvloop
 from tests.harness.waiting import eventually
 
@@ -86,9 +87,7 @@ class Proxy:
 
 
 async def channel_to(peers, *proxies):
-    target = "ipv4:" + ",".join(f"127.0.0.1:{proxy.port}" for proxy in proxies)
-    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-    return await peers.stack.enter_async_context(grpc.aio.insecure_channel(target, options))
+    return await peers.stack.enter_async_context(grpc_channel(*(proxy.port for proxy in proxies)))
 
 
 @both_ways

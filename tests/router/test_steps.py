@@ -12,6 +12,7 @@ from graph.router.mesh import Mesh
 from serving.http.messages import Response
 from serving.http.pool import Pool
 from serving.http.urls import Origin
+from tests.harness.grpc_channels import grpc_channel
 from tests.harness.http_peers import answer, on_uvloop, read_message, tls_contexts
 from tests.harness.routers import Models, graph, hard, node, start_router, step
 from tests.harness.scraping import samples_in
@@ -292,7 +293,7 @@ async def test_a_graph_takes_http2_but_not_grpc(peers):
     port = (await start_router(peers, only(step("wrap/a")))).base_url.port
     response = await (await peers.client(port, http1=False, http2=True)).post("/", json=1)
     assert (response.http_version, response.json()) == ("HTTP/2", {"a": 1})
-    async with grpc.aio.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+    async with grpc_channel(port) as channel:
         call = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")(b"")
         assert await call.code() == grpc.StatusCode.UNIMPLEMENTED
         assert await call.details() == "a graph takes HTTP requests, not gRPC calls"

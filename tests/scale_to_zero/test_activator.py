@@ -17,6 +17,7 @@ from serving.scale_to_zero.activator.service_proxy import Shared
 from serving.scale_to_zero.endpoints import render_lease
 from serving.scale_to_zero.records import BUSY, IDLE, Port, Target, claims_of, lease_name
 from tests.harness.api_proxy import ApiProxy, refusal
+from tests.harness.grpc_channels import grpc_channel
 from tests.harness.http_peers import echo, on_uvloop
 from tests.harness.waiting import eventually
 
@@ -186,7 +187,7 @@ async def test_grpc_calls_wake_and_hold_a_service_but_an_open_channel_does_not(p
     peers.stack.push_async_callback(server.stop, None)
     scene = await Scene(peers, api_server, kube).start(pod_port)
 
-    async with grpc.aio.insecure_channel(f"127.0.0.1:{scene.port}", [("grpc.enable_http_proxy", 0)]) as channel:
+    async with grpc_channel(scene.port) as channel:
         call = channel.unary_unary("/test/Reverse")
         first, second = call(b"abc" * 500_000), call(b"de")
         await scene.waiting_are(2)
@@ -227,7 +228,7 @@ async def test_a_relayed_channel_moves_on_from_a_pod_that_is_not_ready(peers, ap
     scene.add_pod("old")
 
     def channel():
-        return grpc.aio.insecure_channel(f"127.0.0.1:{scene.port}", [("grpc.enable_http_proxy", 0)])
+        return grpc_channel(scene.port)
 
     async with channel() as waking:
         await waking.unary_unary("/test/Name")(b"")
