@@ -1,7 +1,5 @@
 """The services and models that a graph's steps name: whether they are Ready, and the URLs to call."""
 
-from collections.abc import Sequence
-
 from graph.argument import Callee, Callees
 from graph.endpoints import model_path, service_path
 from graph.targets import Target, Targets
@@ -9,10 +7,9 @@ from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE, InferenceService
 from serving.trained_model.api import TRAINED_MODEL, parent_name
 from serving.view import View
+from serving.wording import some_of
 
 STEPS_READY = "StepsReady"
-
-_MOST_NAMES = 6
 
 
 def step_callees(targets: Targets, view: View, *, runtime_decides: bool = False) -> Callees | None:
@@ -32,7 +29,7 @@ def step_callees(targets: Targets, view: View, *, runtime_decides: bool = False)
 
 def steps_condition(targets: Targets) -> Condition:
     if missing := [name for name, target in targets.items() if target is None]:
-        return _not_found(f"{_listed(missing)} to be created in this namespace, as an InferenceService or TrainedModel")
+        return _not_found(f"{some_of(missing)} to be created in this namespace, as an InferenceService or TrainedModel")
     found = {name: target for name, target in targets.items() if target}
     for name, target in found.items():
         if target.model and not target.service:
@@ -52,14 +49,9 @@ def _waiting_for(unready: dict[str, Target]) -> str:
     services = [name for name, target in unready.items() if not target.model]
     models = [name for name, target in unready.items() if target.model]
     awaited = " and ".join(
-        f"{kind.name}{'s' if len(names) > 1 else ''} {_listed(names)}"
+        f"{kind.name}{'s' if len(names) > 1 else ''} {some_of(names)}"
         for kind, names in ((INFERENCE_SERVICE, services), (TRAINED_MODEL, models))
         if names
     )
     first = services[0] if services else f"tm/{models[0]}"
     return f"Waiting for {awaited} to be Ready. `salver why {first}` gives the cause."
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more

@@ -6,12 +6,12 @@ import secrets
 from collections.abc import Callable, Mapping
 
 from salver.errors import UserError
-from salver.wording import some_of
 from serving.access.keys import COMPONENTS, GRAPH_PREFIX, MOST_KEYS, keys_in
 from serving.kube.client import Client
 from serving.kube.errors import Conflict, NotFound
 from serving.kube.kinds import SECRET
 from serving.kube.objects import Key, Manifest, secret_entries
+from serving.wording import some_of
 
 Callers = Mapping[str, list[bytes]]
 """Each one's keys, oldest first."""

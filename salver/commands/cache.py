@@ -9,11 +9,11 @@ from salver.commands.options import output_option
 from salver.commands.output import echo_json, format_table
 from salver.errors import UserError
 from salver.local.cache import models_folder
-from salver.wording import in_megabytes, printable
 from serving.kube.objects import Manifest, format_time
 from serving.redaction import redact
 from serving.storage.cache import Entry, entries_in
 from serving.storage.progress import bytes_under
+from serving.wording import in_megabytes, printable
 
 
 @click.group(invoke_without_command=True)

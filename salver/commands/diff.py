@@ -20,9 +20,9 @@ from salver.preview.findings import Finding
 from salver.preview.offline import MANAGER_NAMESPACE, apply_offline
 from salver.preview.proposal import Effect, Proposal
 from salver.preview.snapshot import Snapshot
-from salver.wording import counted, printable
 from serving.kube.client import Client
 from serving.kube.objects import Manifest
+from serving.wording import counted, printable
 
 _VERBS = {"create": "created", "update": "changed", "delete": "deleted"}
 _COLOURS = {"+": "green", "-": "red"}

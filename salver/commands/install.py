@@ -11,8 +11,8 @@ from salver.files.writing import to_yaml
 from salver.install.installation import FIELD_MANAGER, Installation, carry_out, prepare, wait_until_serving
 from salver.install.options import matching, namespace_option, timeout_option
 from salver.install.waiting import Deadline
-from salver.wording import counted
 from serving.kube.client import Client
+from serving.wording import counted
 
 
 @click.command()

@@ -13,12 +13,12 @@ from salver.commands.output import echo_json, format_table
 from salver.errors import UserError
 from salver.local.endpoint import find_host
 from salver.local.resources import find, title_of
-from salver.wording import counted
 from serving.access.keys import GRAPH_PREFIX
 from serving.api.access import AUTH_SECRET, secret_name
 from serving.kube.client import Client
 from serving.kube.errors import Forbidden
 from serving.kube.objects import Key, Manifest, annotations_of
+from serving.wording import counted
 
 
 def _secret_options(command: Command) -> Command:

@@ -16,12 +16,12 @@ from salver.local.home import Home
 from salver.local.resources import find, title_of
 from salver.local.sample_request import sample_request
 from salver.sent_key import KEY_VARIABLE, authorization, key_from_environment, key_from_file
-from salver.wording import printable
 from serving.api.conditions import Condition
 from serving.api.own_annotations import SAMPLE_REQUEST
 from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.text import decode_text
+from serving.wording import printable
 
 
 @click.command()

@@ -21,13 +21,13 @@ from salver.local.resources import find, pod_label, title_of
 from salver.top.rates import Split
 from salver.top.sampling import TURN_ON, Sampler, Samples
 from salver.top.screen import Screen
-from salver.wording import printable
 from serving.api.access import access_mode
 from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.errors import KubeError
 from serving.kube.objects import key_of
 from serving.trained_model.api import TRAINED_MODEL
+from serving.wording import printable
 
 _UNWRAPPED = 20_000
 

@@ -12,11 +12,11 @@ from salver.install.options import confirm, namespace_option, timeout_option, ye
 from salver.install.removal import find_control_plane, remove
 from salver.install.scaled_to_zero import everything_awake
 from salver.install.waiting import Deadline
-from salver.wording import counted
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.kube.client import Client
 from serving.kube.kinds import DEPLOYMENT
 from serving.kube.objects import Key
+from serving.wording import counted
 
 _AFTERWARDS = """\
 {services} will stay, and the pods go on serving. But with no manager, a pod that is replaced gets no model,

@@ -32,9 +32,9 @@ from salver.local.node.environments import interpreter_in
 from salver.local.node.errors import CannotPull
 from salver.local.resources import list_all, title_of
 from salver.local.waiting import NotReady, wait_until_ready
-from salver.wording import some_of
 from serving.kube.client import Client
 from serving.kube.errors import KubeError
+from serving.wording import some_of
 
 _PACKAGED_EXAMPLES = Path(__file__).parents[1] / "_examples"
 

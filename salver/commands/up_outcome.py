@@ -10,11 +10,11 @@ from salver.local.resources import title_of
 from salver.local.sample_request import sample_request
 from salver.local.waiting import NotReady
 from salver.rollouts import rollout_state
-from salver.wording import printable, some_of
 from serving.api.inference_service import INFERENCE_SERVICE, is_stopped
 from serving.api.status import ServingObject
 from serving.kube.client import Client
 from serving.kube.objects import annotations_of, key_of
+from serving.wording import printable, some_of
 
 _MOST_SHOWN = 12
 

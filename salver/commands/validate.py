@@ -15,7 +15,7 @@ from salver.preview.checks import check_together
 from salver.preview.findings import Finding
 from salver.preview.legacy import legacy_blocks, rewrite
 from salver.preview.offline import apply_offline
-from salver.wording import counted
+from serving.wording import counted
 from serving.yaml.position import FileError, Position
 
 

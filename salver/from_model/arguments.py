@@ -17,9 +17,9 @@ from salver.from_model.neighbours import preprocessing_beside
 from salver.from_model.on_disk import NoModel, looks_like_model, model_at
 from salver.from_model.remote import could_be_manifest, is_uri, model_behind
 from salver.from_model.service import FoundModel, service_for
-from salver.wording import printable, some_of
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.redaction import redact
+from serving.wording import printable, some_of
 from serving.yaml.position import FileError
 
 _YAML = (".yaml", ".yml")

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from salver.errors import UserError
 from salver.files.documents import Document
 from salver.from_model.remote import is_uri
-from salver.wording import some_of
 from serving.api.inference_service import INFERENCE_SERVICE
 from serving.kube.client import Client
 from serving.kube.objects import AnyObject, Key, Manifest
+from serving.wording import some_of
 
 # `salver up` adds annotations with this prefix by itself.
 _LOCAL = "local.salver.dev/"

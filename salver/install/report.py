@@ -15,13 +15,13 @@ from salver.install.install_tools import protection_steps
 from salver.install.installation import find_live
 from salver.preview.changes import Change
 from salver.preview.snapshot import Snapshot
-from salver.wording import counted
 from serving.api.runtime import CLUSTER_SERVING_RUNTIME
 from serving.api.storage_container import CLUSTER_STORAGE_CONTAINER
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.objects import Key, Kind, Manifest, key_of
 from serving.kube.shapes import Deployment, data_of
+from serving.wording import counted
 
 _ISSUER: Kind[Manifest] = Kind("cert-manager.io/v1", "Issuer", "issuers")
 _CERTIFICATE: Kind[Manifest] = Kind("cert-manager.io/v1", "Certificate", "certificates")

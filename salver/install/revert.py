@@ -25,7 +25,6 @@ from salver.install.waiting import Deadline
 from salver.kinds import PARENTS, parent_kind_of
 from salver.preview.children import plan_parent
 from salver.preview.snapshot import Snapshot
-from salver.wording import some_of
 from serving.api.access import AUTH_SECRET, access_mode
 from serving.api.conditions import Condition
 from serving.api.inference_service import INFERENCE_SERVICE
@@ -41,6 +40,7 @@ from serving.plan.registry import kind_of
 from serving.plan.rollout import ROLLED_OUT
 from serving.scale_to_zero.restore import restore_services
 from serving.view import View
+from serving.wording import some_of
 
 _SAVED_KEY = "_salver"
 """Where the `salver` key's settings are kept. Both managers ignore a key that they do not know."""

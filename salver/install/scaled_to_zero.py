@@ -8,13 +8,13 @@ from functools import partial
 from configmap.decoding import CONFIG_MAP_NAME
 from salver.errors import UserError
 from salver.install.waiting import Deadline
-from salver.wording import some_of
 from serving.kube import kinds
 from serving.kube.client import Client
 from serving.kube.objects import Key, key_of
 from serving.kube.shapes import data_of
 from serving.scale_to_zero.endpoints import is_activated
 from serving.scale_to_zero.records import Activation
+from serving.wording import some_of
 
 
 async def behind_activator(client: Client) -> list[Key]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from salver.errors import UserError
 from salver.local.home import Home
-from salver.wording import in_megabytes
+from serving.wording import in_megabytes
 
 # etcd reserves its log in files of this size.
 _LEAST_FREE = 64_000_000

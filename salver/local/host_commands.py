@@ -7,7 +7,7 @@ from typing import NamedTuple
 from salver.files.documents import Document
 from salver.local.fields import mappings_in
 from salver.local.node.environments import PYTHON_ANNOTATION
-from salver.wording import printable
+from serving.wording import printable
 from serving.yaml.position import Position
 
 

@@ -18,13 +18,13 @@ from salver.local.node.code_files import Code
 from salver.local.node.inputs import differences, recorded_inputs, source_digests
 from salver.local.resources import deployment_of, list_all
 from salver.local.scope import Scope, containers_of, sources_read_by
-from salver.wording import printable, some_of
 from serving.diagnosis.pods import is_live
 from serving.kube.client import Client
 from serving.kube.errors import NotFound
 from serving.kube.kinds import CONFIG_MAP, DEPLOYMENT, POD, SECRET
 from serving.kube.objects import Key, Manifest, Reference, annotations_of, key_of
 from serving.kube.shapes import Deployment, Pod
+from serving.wording import printable, some_of
 
 _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")

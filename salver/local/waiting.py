@@ -11,13 +11,13 @@ from salver.local.lifecycle import require_alive
 from salver.local.node.launch import progress_files
 from salver.local.progress import Progress, State, activators_ready, progress_of
 from salver.local.resources import list_all, title_of
-from salver.wording import in_megabytes, printable
 from serving.api.status import ServingObject
 from serving.integrations.virtual_services import VIRTUAL_SERVICE
 from serving.kube.client import Client
 from serving.kube.errors import Unreachable
 from serving.kube.kinds import DEPLOYMENT, POD
 from serving.storage.progress import DownloadProgress, read_progress
+from serving.wording import in_megabytes, printable
 
 # A failure counts once it has lasted. One that was there before the apply gets longer, since the apply may be its cure.
 _NEW_FAILURE_SECONDS = 1

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from salver.files.documents import Document
-from salver.wording import printable
 from serving.api.predictor import LEGACY_BLOCKS
 from serving.api.problems import Problem
 from serving.kube.objects import Manifest
+from serving.wording import printable
 from serving.yaml.position import FileError, Position
 
 _MODEL = re.compile(r"spec(?:\.canary\[[0-9]+\])?\.predictor(?=\.model\b)")

@@ -8,8 +8,8 @@ from rich.text import Text
 from salver.top import units
 from salver.top.caches import PodCache, hit_rate, mean_load_seconds
 from salver.top.table import empty_table
-from salver.wording import printable
 from serving.kube.objects import Manifest
+from serving.wording import printable
 
 _NOWHERE = "none"
 

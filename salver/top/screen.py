@@ -9,9 +9,9 @@ from salver.top.caches import compare_caches
 from salver.top.rates import Figures, Split, Subject, compare, may_hide
 from salver.top.sampling import Samples
 from salver.top.table import rates_json, rates_table, unread_json, unread_lines
-from salver.wording import counted
 from serving.access.reports import OTHER
 from serving.kube.objects import Key, Manifest
+from serving.wording import counted
 
 _ROOMY = 110
 

@@ -7,9 +7,9 @@ from rich.text import Text
 
 from salver.top import units
 from salver.top.rates import Figures, Split, Subject
-from salver.wording import counted, printable
 from serving.access.reports import Outcome
 from serving.kube.objects import Key, Manifest
+from serving.wording import counted, printable
 
 _ERRORS: dict[str, tuple[str, tuple[Outcome, ...]]] = {
     "5XX": ("red", ("server_error", "timeout")),

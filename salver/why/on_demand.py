@@ -9,10 +9,10 @@ from salver.top.caches import find_model, hit_rate, mean_load_seconds
 from salver.top.sampling import Sample
 from salver.why.chain import Link, State, broken, not_reached, ok, waiting
 from salver.why.facts import Facts
-from salver.wording import counted, some_of
 from serving.api.model_loading import MIN_COPIES, loads_on_demand
 from serving.kube.objects import key_of
 from serving.trained_model.cache_report import CacheCounts, CachedModel, CacheReport
+from serving.wording import counted, some_of
 
 _WORKING_SET_FITS = "WorkingSetFits"
 _MORE_ROOM = "Give InferenceService {} more replicas, or raise its predictor's memory limit."

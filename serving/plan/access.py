@@ -17,13 +17,12 @@ from serving.readings import Reading
 from serving.render.multi_node import ROLE_LABEL
 from serving.scale_to_zero.records import Activation
 from serving.view import View
+from serving.wording import some_of
 
 COUNTS_READ = "CountsRead"
 WORKING_SET_FITS = "WorkingSetFits"
 GRANTED_GRAPHS = "salver.dev/granted-graphs"
 """In `status.annotations`, where a graph's plan finds it."""
-
-_MOST_NAMES = 3
 
 
 def access_conditions(owner: ServingObject, view: View) -> list[Condition]:
@@ -114,9 +113,8 @@ def _counts(reading: Reading) -> Condition:
         return Condition(COUNTS_READ, "False", *reading.token_fault)
     if not reading.unread:
         return Condition(COUNTS_READ, "True", "Read")
-    more = f" and {len(reading.unread) - _MOST_NAMES} more" if len(reading.unread) > _MOST_NAMES else ""
     message = (
-        f"The counts of pod {', '.join(reading.unread[:_MOST_NAMES])}{more} cannot be read on port {REPORT_PORT}, so "
+        f"The counts of pod {some_of(reading.unread, 3)} cannot be read on port {REPORT_PORT}, so "
         "nothing is scaled down or promoted. If a NetworkPolicy or a mesh guards that port, admit Salver's manager."
     )
     return Condition(COUNTS_READ, "False", "AgentUnreachable", message)

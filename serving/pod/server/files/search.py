@@ -8,6 +8,7 @@ from serving.pod.server.files.mistakes import mistake_in
 from serving.pod.server.files.mlflow import MLMODEL
 from serving.pod.server.files.roles import Role, SavedFile
 from serving.pod.server.formats import LoadError
+from serving.wording import some_of
 
 MAX_DEPTH = 8
 MAX_ENTRIES = 10_000
@@ -109,8 +110,7 @@ class Search:
 
 
 def listing(paths: list[Path], root: Path) -> str:
-    names = ", ".join(str(path.relative_to(root)) for path in paths[:8])
-    return names + (f" and {len(paths) - 8} more" if len(paths) > 8 else "")
+    return some_of([path.relative_to(root) for path in paths], 8)
 
 
 def _mistake_in_stray(path: Path) -> str | None:

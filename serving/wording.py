@@ -1,17 +1,15 @@
-"""Counts, lists and other people's text, as the commands' messages put them."""
+"""Counts, lists and other people's text, as messages put them."""
 
 from collections.abc import Sequence
-
-_SHOWN = 5
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def some_of(names: Sequence[object]) -> str:
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return ", ".join(map(str, names[:_SHOWN])) + more
+def some_of(names: Sequence[object], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
 
 
 def printable(text: str) -> str:
