@@ -122,7 +122,8 @@ def test_a_watch_follows_saves_through_errors_until_interrupted(local_cluster, n
         save("app.yaml", "spec: [", until="Error: app.yaml:")
         save("app.yaml", SERVICE, until="is Ready at")
         save("rules.py", "ANSWER = slip", until="NameError")
-        save("rules.py", "import time; time.sleep(600)", until="is starting")
+        save("rules.py", "import time; open('stuck.log', 'w'); time.sleep(600)", until="is starting")
+        wait_for((project / "stuck.log").exists)
         save("rules.py", "ANSWER = 2", until="is Ready at")
         assert answer() == "hello 2"
 
