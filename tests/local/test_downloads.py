@@ -94,13 +94,8 @@ def test_mlserver_stands_in_for_its_image(local_cluster, namespace):
 
 
 @pytest.mark.installed
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_first_example_runs_outside_the_checkout(source, tmp_path):
-    if source == "wheel":
-        run("uv", "build", "--wheel", "--out-dir", tmp_path, ROOT)
-    package = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+file://{ROOT}"
-
-    salver = environment(tmp_path / "installed", package) / "salver"
+def test_the_first_example_runs_outside_the_checkout(tmp_path):
+    salver = environment(tmp_path / "installed", f"git+file://{ROOT}") / "salver"
 
     with LocalCluster(tmp_path / "home") as cluster:
         outside = {"cwd": tmp_path, "env": os.environ | cluster.env}

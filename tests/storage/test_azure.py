@@ -68,7 +68,8 @@ def azurite(tmp_path_factory, tls):
     if not shutil.which("npm"):
         pytest.skip("Azurite needs npm")
     folder, port = tmp_path_factory.mktemp("azurite"), free_port()
-    subprocess.run(["npm", "install", "--silent", "--prefix", folder, "azurite@3.35"], check=True)
+    install = ["npm", "install", "--silent", "--no-audit", "--prefer-offline", "--prefix", folder, "azurite@3.35"]
+    subprocess.run(install, check=True)
     command = [folder / "node_modules/.bin/azurite-blob", "--blobHost=127.0.0.1", f"--blobPort={port}", "--silent"]
     command += ["--inMemoryPersistence", "--skipApiVersionCheck", "--disableTelemetry", "--oauth=basic"]
     command += [f"--cert={tls.certificate}", f"--key={tls.key}"]
