@@ -115,11 +115,16 @@ class TestOnePod:
         model_pods.list(*(entry(f"m{n}", uri, ROOM_FOR_THREE, checked=True) for n, uri in enumerate(uris)))
         (pod,) = model_pods.start("p")
         assert [pod.predict(f"m{n % 12}") for n in range(72)] == [n % 12 for n in range(72)]  # Nobody else waits.
+
+        def loads_in_30_hits():
+            before = pod.cache()["counts"]
+            wait_for(lambda: pod.cache()["counts"]["hits"] > before["hits"] + 30)
+            return pod.cache()["counts"]["loads"] - before["loads"]
+
         with traffic(model_pods, [f"m{n}" for n in range(12)]) as answers:
             wait_for(lambda: pod.cache()["counts"]["refused"] > 20)
-            before = pod.cache()["counts"]
-            wait_for(lambda: pod.cache()["counts"]["hits"] > before["hits"] + 50)
-            assert pod.cache()["counts"]["loads"] - before["loads"] < 5
+            # The protection lapses every ten seconds, and a count that spans a lapse shows many loads.
+            wait_for(lambda: loads_in_30_hits() < 3)
         assert all(answer in (int(model[1:]), "HTTP 503") for model, answer in answers)
 
     def test_a_new_model_is_checked_and_one_with_min_copies_is_kept(self, model_pods, file_server):
